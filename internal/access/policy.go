@@ -1,0 +1,90 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// WritePolicy binds leases to the collections that they may write. Its zero
+// value allows nothing.
+type WritePolicy struct {
+	bindings []binding
+}
+
+type binding struct {
+	leases, database, collection pattern
+}
+
+// ParseWritePolicy reads entries of the form LEASES=DATABASE.COLLECTION, where
+// each part is a name or a prefix followed by "*".
+func ParseWritePolicy(entries []string) (WritePolicy, error) {
+	var policy WritePolicy
+	for _, entry := range entries {
+		parsed, err := parseBinding(entry)
+		if err != nil {
+			return WritePolicy{}, fmt.Errorf("--allow-write %q: %w", entry, err)
+		}
+		policy.bindings = append(policy.bindings, parsed)
+	}
+	return policy, nil
+}
+
+func parseBinding(entry string) (binding, error) {
+	// The last "=" divides, because a lease's name may hold one.
+	divider := strings.LastIndexByte(entry, '=')
+	database, collection, found := strings.Cut(entry[divider+1:], ".")
+	if divider < 0 || !found {
+		return binding{}, errors.New(`write it as LEASES=DATABASE.COLLECTION, such as "settlement/*=bank.payments"`)
+	}
+	var parsed binding
+	var err error
+	if parsed.leases, err = parsePattern(entry[:divider]); err != nil {
+		return binding{}, fmt.Errorf("the lease pattern %w", err)
+	}
+	if parsed.database, err = parsePattern(database); err != nil {
+		return binding{}, fmt.Errorf("the database %w", err)
+	}
+	if parsed.collection, err = parsePattern(collection); err != nil {
+		return binding{}, fmt.Errorf("the collection %w", err)
+	}
+	return parsed, checkNamespace(database, collection)
+}
+
+// Check says why the lease may not write to the collection, or returns nil.
+// No policy opens ownDatabase or MongoDB's own namespaces.
+func (p WritePolicy) Check(lease, database, collection, ownDatabase string) error {
+	if strings.EqualFold(database, ownDatabase) {
+		return fmt.Errorf("database %q is the service's own, and is never writable", database)
+	}
+	if err := checkNamespace(database, collection); err != nil {
+		return err
+	}
+	for _, allowed := range p.bindings {
+		if allowed.leases.matches(lease) && allowed.database.matches(database) && allowed.collection.matches(collection) {
+			return nil
+		}
+	}
+	namespace := database + "." + collection
+	return fmt.Errorf("the write policy does not let lease %q write to %q; start leased with --allow-write %q",
+		lease, namespace, lease+"="+namespace)
+}
+
+func checkNamespace(database, collection string) error {
+	// MongoDB joins the two with a dot, so a dot in the first would move the border.
+	if database == "" || strings.ContainsAny(database, ".$\x00") {
+		return fmt.Errorf("%q is not the name of a database", database)
+	}
+	if collection == "" || strings.ContainsAny(collection, "$\x00") {
+		return fmt.Errorf("%q is not the name of a collection", collection)
+	}
+	for _, reserved := range [...]string{"admin", "config", "local"} {
+		if strings.EqualFold(database, reserved) {
+			return fmt.Errorf("database %q is MongoDB's own, and is never writable", database)
+		}
+	}
+	if strings.HasPrefix(collection, "system.") || strings.HasPrefix(collection, "enxcol_.") {
+		return fmt.Errorf("collection %q is MongoDB's own, and is never writable", collection)
+	}
+	return nil
+}

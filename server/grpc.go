@@ -1,0 +1,104 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"time"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc/filters"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
+	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/wire"
+)
+
+const (
+	// maxStreams bounds one connection. It leaves room for a client that renews
+	// 10,000 leases at once while it has 2,000 watches open.
+	maxStreams = 16384
+	// streamWorkers keep their grown stacks from call to call. A call waits in its
+	// worker for a whole commit, so the number follows callers and not cores.
+	// When all are busy, gRPC starts a goroutine as usual.
+	streamWorkers  = 512
+	maxHeaderBytes = 64 << 10
+	// handshakeTimeout also bounds how long a silent connection delays the drain.
+	handshakeTimeout = 5 * time.Second
+)
+
+func (i *instance) newGRPCServer() *grpc.Server {
+	logger := i.config.Logger
+	onPanic := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
+		method, _ := grpc.Method(ctx)
+		logger.ErrorContext(ctx, "call panicked", "method", method, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "internal error; the service's log has the cause")
+	})
+	logUnary, logStream := debugLogging(logger)
+
+	options := append(wire.ServerOptions(),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.NumStreamWorkers(streamWorkers),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ConnectionTimeout(handshakeTimeout),
+		grpc.WaitForHandlers(true),
+		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
+			from, _ := peer.FromContext(ctx)
+			return access.NewContext(ctx, access.Unrestricted(from.Addr.String())), nil
+		}),
+		grpc.ChainUnaryInterceptor(logUnary, recovery.UnaryServerInterceptor(onPanic)),
+		grpc.ChainStreamInterceptor(logStream, recovery.StreamServerInterceptor(onPanic)),
+	)
+	if i.config.traces() {
+		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
+			otelgrpc.WithTracerProvider(i.config.TracerProvider),
+			// The observer measures calls, by the API's outcomes and for far less CPU.
+			otelgrpc.WithMeterProvider(metricnoop.NewMeterProvider()),
+			otelgrpc.WithPropagators(propagation.TraceContext{}),
+			otelgrpc.WithFilter(filters.Not(filters.HealthCheck())),
+		)))
+	}
+
+	grpcServer := grpc.NewServer(options...)
+	leasedv1.RegisterLeaseServiceServer(grpcServer, i.service)
+	leasedv1.RegisterAdminServiceServer(grpcServer, i.service)
+	healthv1.RegisterHealthServer(grpcServer, i.readiness)
+	reflection.Register(grpcServer)
+	return grpcServer
+}
+
+// debugLogging logs the end of every call at debug level. The middleware builds
+// its fields whatever the level, so it is bypassed while that level is off.
+func debugLogging(logger *slog.Logger) (grpc.UnaryServerInterceptor, grpc.StreamServerInterceptor) {
+	sink := logging.LoggerFunc(func(ctx context.Context, _ logging.Level, message string, fields ...any) {
+		logger.DebugContext(ctx, message, fields...)
+	})
+	onFinish := logging.WithLogOnEvents(logging.FinishCall)
+	logUnary, logStream := logging.UnaryServerInterceptor(sink, onFinish), logging.StreamServerInterceptor(sink, onFinish)
+
+	unary := func(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		if !logger.Enabled(ctx, slog.LevelDebug) {
+			return next(ctx, request)
+		}
+		return logUnary(ctx, request, info, next)
+	}
+	stream := func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+		if !logger.Enabled(stream.Context(), slog.LevelDebug) {
+			return next(server, stream)
+		}
+		return logStream(server, stream, info, next)
+	}
+	return unary, stream
+}

@@ -1,0 +1,111 @@
+// Package server runs one instance of leased inside a Go program.
+//
+// An instance keeps nothing that matters: any number may share a MongoDB
+// deployment, and stopping one ends no tenure.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+
+	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/wire"
+)
+
+// drainTimeout lets the slowest permitted write finish and be answered.
+const drainTimeout = wire.MaxWriteTime + 2*time.Second
+
+// Run serves until ctx ends. It then stops taking calls, tells waiters and
+// watchers to move to another instance, gives calls in flight up to 7 s, and
+// returns nil. It returns an error if the instance cannot start or a listener
+// fails; losing MongoDB later only makes the instance not ready.
+func Run(ctx context.Context, config Config) error {
+	config = config.withDefaults()
+	if err := config.check(); err != nil {
+		return err
+	}
+	policy, err := access.ParseWritePolicy(config.AllowWrite)
+	if err != nil {
+		return err
+	}
+
+	// Binding comes first, so that a port in use is reported at once.
+	grpcListener, err := listen(config, "--listen", config.Listen, maxGRPCConnections)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = grpcListener.Close() }()
+	httpListener, err := listen(config, "--http-listen", config.HTTPListen, maxHTTPConnections)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = httpListener.Close() }()
+
+	service, err := openService(ctx, config, policy)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	defer service.close()
+
+	running := &instance{config: config, service: service, readiness: newReadiness()}
+	return running.serve(ctx, grpcListener, httpListener)
+}
+
+// instance is what stands between the listeners and the service.
+type instance struct {
+	config    Config
+	service   *service
+	readiness *readiness
+}
+
+func (i *instance) serve(ctx context.Context, grpcListener, httpListener net.Listener) error {
+	grpcServer, httpServer := i.newGRPCServer(), i.newHTTPServer()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		if err := grpcServer.Serve(grpcListener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			return fmt.Errorf("serving gRPC: %w", err)
+		}
+		return nil
+	})
+	group.Go(func() error {
+		if err := httpServer.Serve(httpListener); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serving HTTP: %w", err)
+		}
+		return nil
+	})
+
+	i.readiness.follow(ctx, i.service.ready, func() {
+		address, httpAddress := grpcListener.Addr().String(), httpListener.Addr().String()
+		i.config.Logger.Info("serving", "address", address, "http_address", httpAddress, "database", i.config.Database,
+			"tls", i.config.TLSCert != "", "authentication", i.config.authenticates())
+		if i.config.OnReady != nil {
+			i.config.OnReady(address, httpAddress)
+		}
+	})
+
+	i.drain(grpcServer)
+	// HTTP answers probes to the last, and has no request that is worth waiting for.
+	_ = httpServer.Close()
+	return group.Wait()
+}
+
+func (i *instance) drain(grpcServer *grpc.Server) {
+	i.config.Logger.Info("draining")
+	i.service.drain()
+	cutOff := time.AfterFunc(drainTimeout, func() {
+		i.config.Logger.Warn("closing connections that did not finish draining", "waited", drainTimeout)
+		grpcServer.Stop()
+	})
+	defer cutOff.Stop()
+	grpcServer.GracefulStop()
+}
