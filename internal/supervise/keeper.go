@@ -1,0 +1,206 @@
+//go:build unix
+
+package supervise
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+const (
+	// keeperName differs from the wrapper's, so that killing by name spares the keeper.
+	keeperName = "lease-keeper"
+	// linger lets a command's helpers, such as a tee, finish by themselves after it.
+	linger = 250 * time.Millisecond
+	// recheck paces the search for survivors, whose end may send the keeper no signal.
+	recheck = 20 * time.Millisecond
+)
+
+// Init must come first in the main function of a program that calls Run. In the
+// keeper it does the keeper's work and exits; otherwise it returns at once.
+func Init() {
+	if len(os.Args) != 2 || os.Args[0] != keeperName {
+		return
+	}
+	if err := keep(os.Args[1]); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", keeperName, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+type keeper struct {
+	reports *gob.Encoder
+	group   int // also the command's process id
+	grace   time.Duration
+	// termAt and killAt follow the deadline until a stop begins, and then only come closer.
+	termAt, killAt instant
+	stopping       bool
+	termSent       bool
+	exited         bool
+	result         Result
+}
+
+func keep(socketNumber string) error {
+	descriptor, err := strconv.Atoi(socketNumber)
+	if err != nil {
+		return err
+	}
+	syscall.CloseOnExec(descriptor)
+	socket := os.NewFile(uintptr(descriptor), "wrapper")
+	decoder := gob.NewDecoder(socket)
+	var wanted plan
+	if err := decoder.Decode(&wanted); err != nil {
+		return err
+	}
+	if err := becomeKeeper(); err != nil {
+		return err
+	}
+	// These are caught and dropped, because ignoring them would pass to the command.
+	CatchSignals()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	children := make(chan os.Signal, 1)
+	signal.Notify(children, syscall.SIGCHLD)
+
+	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace}
+	k.follow(wanted.Deadline)
+	if now() >= k.termAt {
+		k.send(report{Result: &Result{Interrupted: true}})
+		return nil
+	}
+	if k.group, err = launch(wanted); err != nil {
+		k.send(report{Failure: err.Error()})
+		return nil
+	}
+	k.send(report{Group: k.group})
+	k.watch(receive[order](decoder), children)
+	k.send(report{Result: &k.result})
+	return nil
+}
+
+func launch(wanted plan) (int, error) {
+	// Linux sends the parent-death signal when the forking thread ends.
+	runtime.LockOSThread()
+	attributes := &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: commandAttributes()}
+	attributes.Sys.Foreground = wanted.Foreground
+	process, err := syscall.ForkExec(wanted.Path, wanted.Arguments, attributes)
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		// Shells and cron run a script that has no #! line, so users have such scripts.
+		return syscall.ForkExec("/bin/sh", append([]string{"sh", wanted.Path}, wanted.Arguments[1:]...), attributes)
+	case errors.Is(err, syscall.ENOENT):
+		return 0, errors.New("the file or its interpreter is missing; check its #! line and line endings")
+	}
+	return process, err
+}
+
+// watch returns once nothing of the command is left.
+func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
+	for k.reap() {
+		select {
+		case next, open := <-orders:
+			if !open {
+				orders = nil
+				k.termAt, k.killAt = 0, 0
+			}
+			k.obey(next)
+		case <-children:
+		case <-time.After(k.enforce()):
+		}
+	}
+}
+
+func (k *keeper) obey(next order) {
+	switch {
+	case next.Stop:
+		k.stopIn(0)
+	case next.Signal != 0:
+		_ = syscall.Kill(-k.group, next.Signal)
+		if Ends(next.Signal) {
+			_ = syscall.Kill(-k.group, syscall.SIGCONT)
+		}
+	case next.Deadline != 0 && !k.termSent && !k.stopping:
+		k.follow(next.Deadline)
+	}
+}
+
+func (k *keeper) follow(deadline instant) { k.termAt, k.killAt = deadline.add(-k.grace), deadline }
+
+func (k *keeper) stopIn(delay time.Duration) {
+	k.stopping = true
+	k.termAt = min(k.termAt, now().add(delay))
+	k.killAt = min(k.killAt, k.termAt.add(k.grace))
+}
+
+// enforce sends the signals that are due and says when to look again.
+func (k *keeper) enforce() time.Duration {
+	moment := now()
+	switch {
+	case moment >= k.killAt:
+		k.signalAll(syscall.SIGKILL)
+		return recheck
+	case moment >= k.termAt && !k.termSent:
+		// A suspended process acts on TERM only once it continues.
+		k.signalAll(syscall.SIGTERM, syscall.SIGCONT)
+	}
+	next := k.termAt
+	if k.termSent {
+		next = k.killAt
+	}
+	if k.exited {
+		next = min(next, moment.add(recheck))
+	}
+	return time.Duration(next - now())
+}
+
+func (k *keeper) signalAll(signals ...syscall.Signal) {
+	if !k.termSent {
+		k.termSent = true
+		k.result.Interrupted, k.result.Leftovers = !k.exited, k.exited
+	}
+	for _, next := range signals {
+		_ = syscall.Kill(-k.group, next)
+		for _, process := range descendantsOutside(k.group) {
+			_ = syscall.Kill(process, next)
+		}
+	}
+}
+
+// reap collects the children that have ended and reports whether any process is left.
+func (k *keeper) reap() bool {
+	for {
+		var status syscall.WaitStatus
+		process, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			return groupExists(k.group)
+		case process == 0:
+			return true
+		case process != k.group:
+		case status.Exited():
+			k.noteExit(status.ExitStatus())
+		case status.Signaled():
+			k.noteExit(128 + int(status.Signal()))
+		case !k.termSent:
+			k.send(report{Suspended: status.StopSignal()})
+		}
+	}
+}
+
+func (k *keeper) noteExit(status int) {
+	k.exited, k.result.Status = true, status
+	k.stopIn(linger)
+}
+
+// send drops its error: a wrapper that has gone shows as the end of its orders.
+func (k *keeper) send(message report) { _ = k.reports.Encode(message) }
+
+func groupExists(group int) bool { return !errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }

@@ -1,0 +1,72 @@
+// Package supervise runs a command that must be gone by a moving deadline.
+//
+// Three parties take part. The wrapper is the program that calls Run. It starts
+// the keeper, a second copy of itself in a process group of its own, and the
+// keeper starts the command in a third group. The wrapper tells the keeper each
+// new deadline, and the keeper enforces the last one that it heard. So a wrapper
+// that is stopped cannot let the command outrun its deadline, and one that is
+// killed, which closes their socket, takes the command with it. If the keeper is
+// killed, the wrapper kills the command's group.
+//
+// On Linux the keeper adopts orphans, so all of this reaches every descendant,
+// even one that left the group. Elsewhere it reaches the group only.
+//
+// Not covered: processes that this user may not signal, work handed to a daemon,
+// the command's children when wrapper and keeper are killed together, and a
+// command that runs on while both are stopped.
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// Why a command did not start.
+var (
+	ErrNotFound    = errors.New("command not found")
+	ErrNotRunnable = errors.New("cannot be run")
+)
+
+// Command is what to run, and for how long. It shares the wrapper's standard
+// streams, other inherited files and working directory.
+type Command struct {
+	// Arguments starts with the program's name.
+	Arguments   []string
+	Environment []string
+	// Deadline says when the command must be gone. It is polled, and may move later.
+	Deadline func() time.Time
+	// Grace is the time from TERM to KILL.
+	Grace time.Duration
+	// Signals, from CatchSignals, are passed on to the command's group.
+	Signals <-chan os.Signal
+}
+
+// Result says how a command ended.
+type Result struct {
+	// Status is the exit status as a shell gives it: 128 plus the number for a signal.
+	Status int
+	// Interrupted means that the deadline or the context stopped the command, or
+	// kept it from starting. Status then says nothing about its work.
+	Interrupted bool
+	// Leftovers means that the command ended and left processes that had to be stopped.
+	Leftovers bool
+	// Signalled means that the wrapper passed on a signal for which Ends is true.
+	Signalled bool
+}
+
+// Find looks a program up as a shell does. Its errors are ErrNotFound or ErrNotRunnable.
+func Find(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	switch {
+	case err == nil, errors.Is(err, exec.ErrDot):
+		return path, nil
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return "", fmt.Errorf("%q: %w", name, ErrNotFound)
+	default:
+		return "", fmt.Errorf("%q %w: %w", name, ErrNotRunnable, errors.Unwrap(err))
+	}
+}

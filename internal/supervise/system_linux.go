@@ -1,0 +1,59 @@
+package supervise
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// executable still names this program after an upgrade has replaced its file.
+func executable() (string, error) { return "/proc/self/exe", nil }
+
+func becomeKeeper() error {
+	_ = os.WriteFile("/proc/self/comm", []byte(keeperName), 0) // Only for ps to show.
+	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+}
+
+func commandAttributes() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+}
+
+// descendantsOutside lists this process's descendants that are not in the group.
+// One that is born meanwhile is missed, so a caller that must reach all repeats.
+func descendantsOutside(group int) []int {
+	type member struct{ id, group int }
+	children := map[int][]member{}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		id, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		stat, err := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		if err != nil {
+			continue
+		}
+		// The fields follow the program's name, which can itself hold parentheses.
+		fields := stat[bytes.LastIndexByte(stat, ')')+1:]
+		var state string
+		var parent, itsGroup int
+		if _, err := fmt.Sscan(string(fields), &state, &parent, &itsGroup); err == nil {
+			children[parent] = append(children[parent], member{id, itsGroup})
+		}
+	}
+	var outside []int
+	for queue := []int{os.Getpid()}; len(queue) > 0; queue = queue[1:] {
+		for _, child := range children[queue[0]] {
+			queue = append(queue, child.id)
+			if child.group != group {
+				outside = append(outside, child.id)
+			}
+		}
+		delete(children, queue[0])
+	}
+	return outside
+}

@@ -1,0 +1,24 @@
+//go:build !unix
+
+package supervise
+
+import (
+	"context"
+	"errors"
+	"os"
+)
+
+// Supported says whether Run works on this system.
+const Supported = false
+
+// Init does nothing: this system has no keeper.
+func Init() {}
+
+// CatchSignals catches nothing on this system.
+func CatchSignals() <-chan os.Signal { return nil }
+
+// Ends reports whether a signal asks a program to end.
+func Ends(received os.Signal) bool { return received == os.Interrupt }
+
+// Run fails: this system has no process groups.
+func Run(context.Context, Command) (Result, error) { return Result{}, errors.ErrUnsupported }

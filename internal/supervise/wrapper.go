@@ -1,0 +1,170 @@
+//go:build unix
+
+package supervise
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// Supported says whether Run works on this system.
+const Supported = true
+
+// CatchSignals catches, for the rest of the process's life, the signals that Run
+// passes on. One that the process was started ignoring, as under nohup, stays ignored.
+func CatchSignals() <-chan os.Signal {
+	caught := []os.Signal{
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
+		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH,
+	}
+	signals := make(chan os.Signal, len(caught))
+	for _, candidate := range caught {
+		if !signal.Ignored(candidate) {
+			signal.Notify(signals, candidate)
+		}
+	}
+	// A message to a closed standard error must not end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return signals
+}
+
+// Ends reports whether a signal asks a program to end.
+func Ends(received os.Signal) bool {
+	return received == syscall.SIGHUP || received == syscall.SIGINT ||
+		received == syscall.SIGQUIT || received == syscall.SIGTERM
+}
+
+// Run runs the command and returns once nothing of it is left. The command gets
+// TERM when ctx ends or Grace before the deadline, and KILL after Grace or at the
+// deadline, whichever comes first. Processes that outlive it are stopped likewise.
+//
+// A process may have one Run at a time, and must start no other program meanwhile.
+func Run(ctx context.Context, command Command) (Result, error) {
+	path, err := Find(command.Arguments[0])
+	if err != nil {
+		return Result{}, err
+	}
+	if ctx.Err() != nil {
+		return Result{Interrupted: true}, nil
+	}
+	process, socket, err := startKeeper(command.Environment)
+	if err != nil {
+		return Result{}, fmt.Errorf("starting %s: %w", keeperName, err)
+	}
+	w := &wrapper{command: command, keeper: process.Process, orders: gob.NewEncoder(socket), terminal: openTerminal()}
+	defer func() {
+		_ = process.Wait() // Its reports have said more than its status can.
+		_ = socket.Close()
+		w.terminal.close(w.group)
+	}()
+	w.deadline = command.Deadline()
+	w.send(plan{
+		Path: path, Arguments: command.Arguments, Deadline: instantOf(w.deadline),
+		Grace: command.Grace, Foreground: w.terminal.dedicated(),
+	})
+	return w.relay(ctx, receive[report](gob.NewDecoder(socket)))
+}
+
+func startKeeper(environment []string) (*exec.Cmd, *os.File, error) {
+	self, err := executable()
+	if err != nil {
+		return nil, nil, err
+	}
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	// The keeper inherits its end under its present number. ExtraFiles would put
+	// it at 3, over a file that the user may have opened for the command.
+	defer func() { _ = syscall.Close(ends[1]) }()
+	syscall.CloseOnExec(ends[0])
+	socket := os.NewFile(uintptr(ends[0]), keeperName)
+	process := &exec.Cmd{
+		Path: self, Args: []string{keeperName, strconv.Itoa(ends[1])}, Env: environment,
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
+	if err := process.Start(); err != nil {
+		return nil, nil, errors.Join(err, socket.Close())
+	}
+	return process, socket, nil
+}
+
+type wrapper struct {
+	command  Command
+	keeper   *os.Process
+	orders   *gob.Encoder
+	terminal *terminal
+	group    int       // zero until the command has started
+	deadline time.Time // the last that the keeper was told
+}
+
+// relay carries messages both ways until the keeper's last.
+func (w *wrapper) relay(ctx context.Context, reports <-chan report) (Result, error) {
+	done, signalled := ctx.Done(), false
+	for {
+		select {
+		case <-time.After(w.extend()):
+		case <-done:
+			done = nil
+			w.send(order{Stop: true})
+		case received := <-w.command.Signals:
+			signalled = signalled || Ends(received)
+			if number, ok := received.(syscall.Signal); ok {
+				w.send(order{Signal: number})
+			}
+		case <-w.terminal.suspendKey:
+			w.send(order{Signal: syscall.SIGTSTP})
+		case message, open := <-reports:
+			switch {
+			case !open:
+				return Result{}, w.killUnkept()
+			case message.Failure != "":
+				return Result{}, fmt.Errorf("%q %w: %s", w.command.Arguments[0], ErrNotRunnable, message.Failure)
+			case message.Result != nil:
+				message.Result.Signalled = signalled
+				return *message.Result, nil
+			case message.Group != 0:
+				w.group = message.Group
+			case w.terminal.settle(w.group, message.Suspended):
+				w.send(order{Signal: syscall.SIGCONT})
+			}
+		}
+	}
+}
+
+// extend tells the keeper of a later deadline and says when to look for the next:
+// several times before TERM is due, and more often as it nears.
+func (w *wrapper) extend() time.Duration {
+	if latest := w.command.Deadline(); latest.After(w.deadline) {
+		w.deadline = latest
+		w.send(order{Deadline: instantOf(latest)})
+	}
+	return max(recheck, (time.Until(w.deadline)-w.command.Grace)/8)
+}
+
+// send drops its errors: a keeper that has gone shows as the end of its reports.
+func (w *wrapper) send(message any) {
+	_ = w.keeper.Signal(syscall.SIGCONT) // In case somebody stopped it.
+	_ = w.orders.Encode(message)
+}
+
+// killUnkept ends a command whose keeper has died.
+func (w *wrapper) killUnkept() error {
+	if w.group != 0 {
+		_ = syscall.Kill(-w.group, syscall.SIGKILL)
+		// The wait is bounded because nobody may be left to reap the dead.
+		for limit := time.Now().Add(time.Second); groupExists(w.group) && time.Now().Before(limit); {
+			time.Sleep(recheck)
+		}
+	}
+	return fmt.Errorf("the %s process died, so the command was killed", keeperName)
+}
