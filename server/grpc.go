@@ -15,14 +15,12 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -54,13 +52,13 @@ func (i *instance) newGRPCServer() *grpc.Server {
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
-		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
-			from, _ := peer.FromContext(ctx)
-			return access.NewContext(ctx, access.Unrestricted(from.Addr.String())), nil
-		}),
-		grpc.ChainUnaryInterceptor(logUnary, recovery.UnaryServerInterceptor(onPanic)),
-		grpc.ChainStreamInterceptor(logStream, recovery.StreamServerInterceptor(onPanic)),
+		grpc.InTapHandle(i.identify),
+		grpc.ChainUnaryInterceptor(logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary),
+		grpc.ChainStreamInterceptor(logStream, i.observer.stream, recovery.StreamServerInterceptor(onPanic), authorizeStream),
 	)
+	if secured := i.gate.TLS("h2"); secured != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(secured)))
+	}
 	if i.config.traces() {
 		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
 			otelgrpc.WithTracerProvider(i.config.TracerProvider),

@@ -2,17 +2,26 @@ package server
 
 import (
 	"log/slog"
+	"net"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
+
+	"github.com/leasedhq/leased/internal/access"
 )
 
 func (i *instance) newHTTPServer() *http.Server {
+	guarded := http.NewServeMux()
+	if i.config.MetricsHandler != nil {
+		guarded.Handle("GET /metrics", i.config.MetricsHandler)
+	}
+
+	// Only the probes are open. Whatever else is asked for, known or not, passes the guard first.
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", answerOK)
 	routes.Handle("GET /readyz", i.readiness)
-	if i.config.MetricsHandler != nil {
-		routes.Handle("GET /metrics", i.config.MetricsHandler)
-	}
+	routes.Handle("/", i.guard(guarded))
 	return &http.Server{
 		Handler:        routes,
 		ReadTimeout:    10 * time.Second,
@@ -22,4 +31,45 @@ func (i *instance) newHTTPServer() *http.Server {
 		// Mostly failed handshakes, which any port scan or TCP probe causes.
 		ErrorLog: slog.NewLogLogger(i.config.Logger.Handler(), slog.LevelDebug),
 	}
+}
+
+// guard lets only identified callers through, and attaches them to the request.
+func (i *instance) guard(next http.Handler) http.Handler {
+	// With no authentication, loopback is the only defence, and any web site can
+	// reach it through a visitor's browser by pointing its own name at 127.0.0.1.
+	// Such a request still carries that name.
+	checkHost := !i.config.authenticates() && !i.config.Insecure
+	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
+		if checkHost && !isLocal(request.Host, i.config.HTTPListen) {
+			http.Error(writer, "without authentication this page answers only to localhost or an IP address; "+
+				"to serve it under another name, start leased with --auth-file or --insecure", http.StatusForbidden)
+			return
+		}
+		credential := bearer(request.Header.Get("Authorization"))
+		if _, password, basic := request.BasicAuth(); basic {
+			credential = password
+		}
+		caller, err := i.gate.Identify(request.RemoteAddr, credential, request.TLS)
+		if err != nil {
+			// A browser always asks once without a credential, which is not worth a warning.
+			if credential != "" {
+				i.observer.stranger(request.Context(), "HTTP", request.RemoteAddr, err)
+			}
+			message := err.Error()
+			if i.config.AuthFile != "" {
+				writer.Header().Set("WWW-Authenticate", `Basic realm="leased", charset="UTF-8"`)
+				message += "\nIn a browser, give the credential as the password, with any user name."
+			}
+			http.Error(writer, message, http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(writer, request.WithContext(access.NewContext(request.Context(), caller)))
+	})
+}
+
+// isLocal reports whether a Host header holds a name that no stranger's DNS controls.
+func isLocal(host, listenAddress string) bool {
+	name := strings.ToLower((&url.URL{Host: host}).Hostname())
+	listenName, _, _ := net.SplitHostPort(listenAddress)
+	return name == "localhost" || net.ParseIP(name) != nil || strings.EqualFold(name, listenName)
 }

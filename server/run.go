@@ -6,6 +6,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -35,6 +36,10 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	gate, err := access.Open(access.Files{Cert: config.TLSCert, Key: config.TLSKey, ClientCA: config.TLSClientCA, Auth: config.AuthFile})
+	if err != nil {
+		return err
+	}
 
 	// Binding comes first, so that a port in use is reported at once.
 	grpcListener, err := listen(config, "--listen", config.Listen, maxGRPCConnections)
@@ -57,7 +62,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer service.close()
 
-	running := &instance{config: config, service: service, readiness: newReadiness()}
+	running := &instance{config: config, service: service, gate: gate, readiness: newReadiness()}
 	return running.serve(ctx, grpcListener, httpListener)
 }
 
@@ -65,12 +70,31 @@ func Run(ctx context.Context, config Config) error {
 type instance struct {
 	config    Config
 	service   *service
+	gate      *access.Gate
 	readiness *readiness
+	observer  *observer
 }
 
 func (i *instance) serve(ctx context.Context, grpcListener, httpListener net.Listener) error {
+	meter := i.config.MeterProvider.Meter("github.com/leasedhq/leased/server")
+	methods, err := newCallMetrics(meter)
+	if err != nil {
+		return fmt.Errorf("creating metrics: %w", err)
+	}
+	i.observer = newObserver(i.config.Logger, methods)
+	if err := i.publishMetrics(meter); err != nil {
+		return fmt.Errorf("creating metrics: %w", err)
+	}
+
+	if secured := i.gate.TLS("http/1.1"); secured != nil {
+		httpListener = tls.NewListener(httpListener, secured)
+	}
 	grpcServer, httpServer := i.newGRPCServer(), i.newHTTPServer()
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		i.gate.Follow(ctx, i.config.Logger)
+		return nil
+	})
 	group.Go(func() error {
 		if err := grpcServer.Serve(grpcListener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 			return fmt.Errorf("serving gRPC: %w", err)

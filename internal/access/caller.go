@@ -1,6 +1,9 @@
 package access
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // Permission is one kind of use of a lease.
 type Permission string
@@ -21,13 +24,45 @@ type Caller struct {
 	Peer string
 
 	unrestricted bool
+	gate         *Gate
+	// proof is what the caller showed. Each decision looks it up again, so that a
+	// reloaded auth file also governs calls that are already open.
+	proof proof
 }
 
 // Unrestricted is a caller of a service that has no authentication.
 func Unrestricted(peer string) Caller { return Caller{Peer: peer, unrestricted: true} }
 
+// Known reports whether the service still accepts the caller's credential or certificate.
+func (c Caller) Known() bool { return c.unrestricted || c.principal() != nil }
+
 // May reports whether the caller has the permission on the lease.
-func (c Caller) May(Permission, string) bool { return c.unrestricted }
+func (c Caller) May(permission Permission, name string) bool {
+	return c.unrestricted || slices.ContainsFunc(c.patterns(permission), func(p pattern) bool { return p.matches(name) })
+}
+
+// MayUnder reports whether the caller has the permission on any name with the prefix.
+func (c Caller) MayUnder(permission Permission, prefix string) bool {
+	return c.unrestricted || slices.ContainsFunc(c.patterns(permission), func(p pattern) bool { return p.overlaps(prefix) })
+}
+
+func (c Caller) patterns(permission Permission) []pattern {
+	if known := c.principal(); known != nil {
+		return known.allowed[permission]
+	}
+	return nil
+}
+
+func (c Caller) principal() *principal {
+	if c.gate == nil {
+		return nil
+	}
+	// A proof that has moved to another principal must not act under the old name.
+	if known := c.gate.principals.current()[c.proof]; known != nil && known.name == c.Principal {
+		return known
+	}
+	return nil
+}
 
 type callerKey struct{}
 
