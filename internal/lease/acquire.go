@@ -1,0 +1,144 @@
+package lease
+
+import (
+	"bytes"
+	"slices"
+	"time"
+)
+
+// MaxWaiters bounds a queue, and so the size of a lease's document.
+const MaxWaiters = 1000
+
+// Acquire asks for a tenure. A waiter's instance applies the same command again
+// to claim an offer, to take back its place, and, without Wait, to give up.
+type Acquire struct {
+	// Key is the request id or, if Digest is nil, a value that nobody else uses.
+	Key string
+	// Digest is set only for a request with an id, and leaves out Wait.
+	Digest   []byte
+	Instance string
+	Wait     bool
+
+	Holder, Value, JobKey, Principal, Peer string
+	TTL, LockDelay                         time.Duration
+}
+
+func (a Acquire) apply(c *Change) Outcome {
+	place := c.place(a.Key)
+	if place >= 0 && !bytes.Equal(c.State.Queue[place].Digest, a.Digest) {
+		return Outcome{Refusal: &Refusal{Cause: CauseIDReused}}
+	}
+	if a.Digest != nil {
+		if receipt := c.receipt(a.Key, c.ReadReceipts); receipt != nil {
+			c.dequeue(place)
+			return a.replay(c, receipt)
+		}
+	}
+
+	refusal := a.barred(c)
+	switch {
+	case refusal != nil:
+	case a.inTurn(c, place):
+		c.dequeue(place)
+		return a.record(c, Outcome{Tenure: a.grant(c)})
+	case a.Wait:
+		return a.enqueue(c, place)
+	}
+	c.dequeue(place)
+	if refusal == nil {
+		refusal = c.unavailable()
+	}
+	return a.record(c, Outcome{Refusal: refusal})
+}
+
+func (a Acquire) replay(c *Change, receipt *Receipt) Outcome {
+	switch {
+	case !bytes.Equal(receipt.Digest, a.Digest):
+		return Outcome{Refusal: &Refusal{Cause: CauseIDReused}}
+	case receipt.Refusal != nil:
+		return Outcome{Refusal: receipt.Refusal}
+	default:
+		return Check{Generation: receipt.Generation}.apply(c)
+	}
+}
+
+func (a Acquire) record(c *Change, outcome Outcome) Outcome {
+	if a.Digest != nil {
+		c.Receipts = append(c.Receipts, Receipt{
+			RequestID: a.Key, Digest: a.Digest, Generation: outcome.Tenure.Generation, Refusal: outcome.Refusal,
+		})
+	}
+	return outcome
+}
+
+// barred gives the refusals that waiting does not cure.
+func (a Acquire) barred(c *Change) *Refusal {
+	if job := c.job(a.JobKey); job != nil {
+		return &Refusal{Cause: CauseJobCompleted, Holder: job.Holder, Generation: job.Generation, At: job.CompletedAt}
+	}
+	for _, ban := range c.State.Bans {
+		if ban.Holder == a.Holder && ban.Until.After(c.Now) {
+			return &Refusal{Cause: CauseBanned, Holder: ban.Holder, Reason: ban.Reason, At: ban.Until}
+		}
+	}
+	return nil
+}
+
+func (a Acquire) inTurn(c *Change, place int) bool {
+	ahead := c.State.Queue
+	if place >= 0 {
+		ahead = ahead[:place]
+	}
+	return c.State.Phase == Free && !c.State.Disabled && !slices.ContainsFunc(ahead, Waiter.Present)
+}
+
+func (a Acquire) grant(c *Change) Tenure {
+	state := c.revise()
+	if state.Tenure.EndReason == Expired {
+		c.Failovers = append(c.Failovers, state.Tenure)
+	}
+	state.Generation++
+	state.Phase, state.Silence = Held, Silence{}
+	state.Tenure = Tenure{
+		Generation: state.Generation, Holder: a.Holder, Value: a.Value, JobKey: a.JobKey,
+		Principal: a.Principal, Peer: a.Peer, TTL: a.TTL, LockDelay: a.LockDelay,
+		AcquiredAt: c.Now, RenewedAt: c.Now,
+	}
+	c.emit(EventAcquired)
+	return state.Tenure
+}
+
+func (a Acquire) enqueue(c *Change, place int) Outcome {
+	if place >= 0 {
+		if waiter := c.State.Queue[place]; !waiter.Present() || waiter.Instance != a.Instance {
+			waiter.Instance, waiter.LeftAt = a.Instance, 0
+			c.revise().Queue[place] = waiter
+		}
+		return Outcome{Queued: true}
+	}
+	if a.Digest != nil {
+		// Queueing inserts no receipt, so nothing later would find a replay.
+		c.receipt(a.Key, true)
+	}
+	if len(c.State.Queue) >= MaxWaiters {
+		vacant := slices.IndexFunc(c.State.Queue, func(waiter Waiter) bool { return !waiter.Present() })
+		if vacant < 0 {
+			return Outcome{Refusal: &Refusal{Cause: CauseQueueFull}}
+		}
+		c.dequeue(vacant)
+	}
+	state := c.revise()
+	state.Queue = append(state.Queue, Waiter{Key: a.Key, Digest: a.Digest, Holder: a.Holder, Instance: a.Instance, Since: c.Now})
+	return Outcome{Queued: true}
+}
+
+func (c *Change) unavailable() *Refusal {
+	if c.State.Disabled {
+		return &Refusal{Cause: CauseDisabled, Reason: c.State.DisabledReason}
+	}
+	refusal := &Refusal{Cause: CauseHeld, TimeLeft: c.timeLeft(), Waiters: c.State.Waiting()}
+	if c.State.Phase == Held {
+		refusal.Holder, refusal.Generation = c.State.Tenure.Holder, c.State.Generation
+	}
+	return refusal
+}

@@ -1,0 +1,127 @@
+package lease
+
+import "time"
+
+// Receipt records the answer to a request id.
+type Receipt struct {
+	RequestID string
+	// Digest identifies the request, so that a different one cannot use its id.
+	Digest []byte
+	// Generation is the tenure that was granted, unless Refusal is set.
+	Generation int64
+	Refusal    *Refusal
+}
+
+// Job is a completed job key.
+type Job struct {
+	Key         string    `bson:"job_key"`
+	Holder      string    `bson:"holder"`
+	Generation  int64     `bson:"generation"`
+	CompletedAt time.Time `bson:"completed_at"`
+}
+
+// Facts are one lease's records outside its document. They must be read in the
+// transaction that stores the change. A nil entry was looked for and is absent.
+type Facts struct {
+	Receipts map[string]*Receipt
+	Jobs     map[string]*Job
+	Past     map[int64]*Tenure
+}
+
+// Needs names facts by their keys.
+type Needs struct {
+	Receipts []string
+	Jobs     []string
+	Past     []int64
+}
+
+// Any reports whether a fact is needed.
+func (n Needs) Any() bool { return len(n.Receipts)+len(n.Jobs)+len(n.Past) > 0 }
+
+// Cause says why a command was refused.
+type Cause string
+
+// The causes, and the fields of Refusal that each one sets.
+const (
+	CauseHeld         Cause = "held"          // Holder and Generation while held, TimeLeft, Waiters
+	CauseLost         Cause = "lost"          // Generation, Highest, EndReason
+	CauseDisabled     Cause = "disabled"      // Reason
+	CauseBanned       Cause = "banned"        // Holder, Reason, At
+	CauseJobCompleted Cause = "job_completed" // Holder, Generation, At
+	CauseNoJob        Cause = "no_job"
+	CauseIDReused     Cause = "id_reused"
+	CauseQueueFull    Cause = "queue_full"
+)
+
+// Refusal is a definite no.
+type Refusal struct {
+	Cause      Cause         `bson:"cause"`
+	Holder     string        `bson:"holder,omitempty"`
+	Generation int64         `bson:"generation,omitempty"`
+	Highest    int64         `bson:"highest,omitempty"`
+	EndReason  EndReason     `bson:"end_reason,omitempty"`
+	Reason     string        `bson:"reason,omitempty"`
+	At         time.Time     `bson:"at,omitempty"`
+	TimeLeft   time.Duration `bson:"time_left,omitempty"`
+	Waiters    int           `bson:"waiters,omitempty"`
+}
+
+// receipt finds an earlier answer. It asks for one to be read only if required.
+func (c *Change) receipt(requestID string, required bool) *Receipt {
+	for i := range c.Receipts {
+		if c.Receipts[i].RequestID == requestID {
+			return &c.Receipts[i]
+		}
+	}
+	receipt, known := c.Facts.Receipts[requestID]
+	if !known && required {
+		c.Needs.Receipts = append(c.Needs.Receipts, requestID)
+	}
+	return receipt
+}
+
+func (c *Change) job(key string) *Job {
+	if key == "" {
+		return nil
+	}
+	for i := range c.Jobs {
+		if c.Jobs[i].Key == key {
+			return &c.Jobs[i]
+		}
+	}
+	job, known := c.Facts.Jobs[key]
+	if !known {
+		c.Needs.Jobs = append(c.Needs.Jobs, key)
+	}
+	return job
+}
+
+// past finds a tenure that is not current. It is empty if the generation was
+// never granted or its history is gone.
+func (c *Change) past(generation int64) Tenure {
+	if generation > c.State.Generation {
+		return Tenure{}
+	}
+	for _, tenure := range c.Ended {
+		if tenure.Generation == generation {
+			return tenure
+		}
+	}
+	if c.Before.Tenure.Generation == generation {
+		return c.Before.Tenure
+	}
+	tenure, known := c.Facts.Past[generation]
+	if !known {
+		c.Needs.Past = append(c.Needs.Past, generation)
+	}
+	if tenure == nil {
+		return Tenure{}
+	}
+	return *tenure
+}
+
+func (c *Change) lost(generation int64) Outcome {
+	return Outcome{Refusal: &Refusal{
+		Cause: CauseLost, Generation: generation, Highest: c.State.Generation, EndReason: c.past(generation).EndReason,
+	}}
+}

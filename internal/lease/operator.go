@@ -1,0 +1,88 @@
+package lease
+
+import (
+	"slices"
+	"time"
+)
+
+// maxBans bounds a lease's document. One ban more drops the oldest.
+const maxBans = 100
+
+// Revoke ends the current tenure or, if Generation is set, only that one.
+type Revoke struct {
+	Generation int64
+	Reason, By string
+	Ban        time.Duration
+	Force      bool
+}
+
+func (r Revoke) apply(c *Change) Outcome {
+	named := r.Generation == 0 || r.Generation == c.State.Generation
+	switch {
+	case named && c.State.Phase == Held:
+		c.end(Revoked, r.By, r.Reason)
+		c.State.Phase = Stopping
+	case named && c.State.Phase == Stopping && r.Force:
+	case r.Generation != 0:
+		return c.lost(r.Generation)
+	default:
+		return Outcome{}
+	}
+	if r.Force {
+		c.delay()
+	}
+	if r.Ban > 0 {
+		c.ban(Ban{Holder: c.State.Tenure.Holder, Reason: r.Reason, Until: c.Now.Add(r.Ban)})
+	}
+	return Outcome{Tenure: c.State.Tenure}
+}
+
+// ban also empties the holder's places. Their instances notice, ask again and
+// are refused.
+func (c *Change) ban(ban Ban) {
+	state := c.revise()
+	state.Queue = slices.DeleteFunc(state.Queue, func(waiter Waiter) bool { return waiter.Holder == ban.Holder })
+	state.Bans = append(slices.DeleteFunc(state.Bans, func(old Ban) bool { return old.Holder == ban.Holder }), ban)
+	state.Bans = state.Bans[max(len(state.Bans)-maxBans, 0):]
+}
+
+// Disable stops grants. The current tenure and the queue stay.
+type Disable struct{ Reason string }
+
+func (d Disable) apply(c *Change) Outcome {
+	if !c.State.Disabled || c.State.DisabledReason != d.Reason {
+		state := c.revise()
+		state.Disabled, state.DisabledReason = true, d.Reason
+		c.emit(EventDisabled)
+	}
+	return Read{}.apply(c)
+}
+
+// Enable allows grants again and lifts every ban.
+type Enable struct{}
+
+func (Enable) apply(c *Change) Outcome {
+	if len(c.State.Bans) > 0 {
+		c.revise().Bans = nil
+	}
+	if c.State.Disabled {
+		state := c.revise()
+		state.Disabled, state.DisabledReason = false, ""
+		c.emit(EventEnabled)
+	}
+	return Read{}.apply(c)
+}
+
+// Restore follows a restore from backup: it ends the tenure, empties the queue
+// and lifts the generation to Floor. Nothing is waited for, because the
+// instances have been stopped and their holders with them.
+type Restore struct{ Floor int64 }
+
+func (r Restore) apply(c *Change) Outcome {
+	if c.State.Phase == Held {
+		c.end(Revoked, "leased after-restore", "the database was restored")
+	}
+	state := c.revise()
+	state.Phase, state.Queue, state.Generation = Free, nil, max(state.Generation, r.Floor)
+	return Outcome{}
+}

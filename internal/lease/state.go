@@ -1,0 +1,215 @@
+// Package lease holds the rules: what each command does to one lease.
+//
+// A [Change] starts from a stored [State], applies commands in order, and ends
+// with the next state and everything that must be stored with it. The package
+// does no I/O and reads no clock. Its outcomes mean nothing until the change has
+// been committed against the state that it started from.
+//
+// The bson tags are the stored format. Fields may be added, never renamed.
+package lease
+
+import (
+	"cmp"
+	"time"
+)
+
+// Phase says whether a lease can be granted.
+type Phase string
+
+const (
+	// Free has no tenure and nothing to wait for.
+	Free Phase = "free"
+	// Held has a current tenure.
+	Held Phase = "held"
+	// Stopping follows a revoke, until the old holder releases or its TTL passes.
+	Stopping Phase = "stopping"
+	// Delayed is the lock delay after a tenure that was not released.
+	Delayed Phase = "delayed"
+)
+
+// EndReason says why a tenure ended. It is empty while the tenure lasts.
+type EndReason string
+
+// The ways in which a tenure ends.
+const (
+	Released EndReason = "released"
+	Expired  EndReason = "expired"
+	Revoked  EndReason = "revoked"
+)
+
+// State is all that is stored about one name. Its slices are shared between
+// copies, so only a Change, which clones them, may alter them.
+type State struct {
+	Name string `bson:"_id"`
+	// Generation is the highest so far. A new lease starts at the purge floor.
+	Generation int64 `bson:"generation"`
+	// Revision counts every change but plain renewals.
+	Revision int64 `bson:"revision"`
+	// Renewals counts the changes that renewed. Expiry is timed on it, and not on
+	// Revision, which waiters also move.
+	Renewals int64 `bson:"renewals"`
+	// Stamp is drawn by the store for each revision. It is zero until stored.
+	Stamp int64 `bson:"stamp"`
+
+	Phase Phase `bson:"phase"`
+	// Tenure is the current tenure or, if there is none, the last one.
+	Tenure  Tenure   `bson:"tenure"`
+	Silence Silence  `bson:"silence,omitempty"`
+	Queue   []Waiter `bson:"queue,omitempty"`
+
+	Disabled       bool   `bson:"disabled,omitempty"`
+	DisabledReason string `bson:"disabled_reason,omitempty"`
+	Bans           []Ban  `bson:"bans,omitempty"`
+
+	// FenceOpen says that the tenure has fence documents, which its end must delete.
+	FenceOpen bool `bson:"fence_open,omitempty"`
+	// Drains rises each time that an ender asks the tenure's writes to hold back.
+	Drains int64 `bson:"drains,omitempty"`
+
+	ChangedAt time.Time `bson:"changed_at"`
+}
+
+// Tenure is one grant. Its times are for people; no rule reads them.
+type Tenure struct {
+	Generation int64         `bson:"generation"`
+	Holder     string        `bson:"holder"`
+	Value      string        `bson:"value,omitempty"`
+	JobKey     string        `bson:"job_key,omitempty"`
+	Principal  string        `bson:"principal,omitempty"`
+	Peer       string        `bson:"peer,omitempty"`
+	TTL        time.Duration `bson:"ttl"`
+	LockDelay  time.Duration `bson:"lock_delay,omitempty"`
+	AcquiredAt time.Time     `bson:"acquired_at"`
+	RenewedAt  time.Time     `bson:"renewed_at"`
+
+	EndReason    EndReason `bson:"end_reason,omitempty"`
+	EndedAt      time.Time `bson:"ended_at,omitempty"`
+	EndedBy      string    `bson:"ended_by,omitempty"`
+	RevokeReason string    `bson:"revoke_reason,omitempty"`
+	JobCompleted bool      `bson:"job_completed,omitempty"`
+}
+
+// Silence is how long an instance has seen Renewals stand still. It lets an
+// instance that has just started go on counting where another stopped.
+type Silence struct {
+	Renewals int64         `bson:"renewals"`
+	Duration time.Duration `bson:"duration"`
+}
+
+// IsZero keeps an empty Silence out of the stored document.
+func (s Silence) IsZero() bool { return s.Duration == 0 }
+
+// Waiter is a place in the queue. It is small because every change rewrites the
+// whole queue: the rest of the request stays with the waiter's instance.
+type Waiter struct {
+	Key      string    `bson:"key"`
+	Digest   []byte    `bson:"digest,omitempty"`
+	Holder   string    `bson:"holder"`
+	Instance string    `bson:"instance"`
+	Since    time.Time `bson:"since"`
+	// LeftAt is the revision at which the caller went away, or zero. The place is
+	// kept for a retry, but skipped.
+	LeftAt int64 `bson:"left_at,omitempty"`
+}
+
+// Present reports whether a caller is thought to be waiting in this place.
+func (w Waiter) Present() bool { return w.LeftAt == 0 }
+
+// Ban keeps a holder label out until a wall-clock time.
+type Ban struct {
+	Holder string    `bson:"holder"`
+	Reason string    `bson:"reason,omitempty"`
+	Until  time.Time `bson:"until"`
+}
+
+// Unused is the state of a name that has no document.
+func Unused(name string, floor int64) State {
+	return State{Name: name, Generation: floor, Phase: Free}
+}
+
+// Current reports whether generation names the current tenure.
+func (s *State) Current(generation int64) bool {
+	return s.Phase == Held && s.Tenure.Generation == generation
+}
+
+// Idle reports whether the lease has nothing to time and nobody to serve.
+func (s *State) Idle() bool { return s.Phase == Free && len(s.Queue) == 0 }
+
+// Next is the first waiter that is present.
+func (s *State) Next() (Waiter, bool) {
+	for _, waiter := range s.Queue {
+		if waiter.Present() {
+			return waiter, true
+		}
+	}
+	return Waiter{}, false
+}
+
+// Offer is the waiter that may claim the lease now.
+func (s *State) Offer() (Waiter, bool) {
+	if s.Phase != Free || s.Disabled {
+		return Waiter{}, false
+	}
+	return s.Next()
+}
+
+// Waiting counts the waiters that are present.
+func (s *State) Waiting() int {
+	count := 0
+	for _, waiter := range s.Queue {
+		if waiter.Present() {
+			count++
+		}
+	}
+	return count
+}
+
+// Countdown names what an instance times from first sight. A revoke leaves it
+// as it was, because the old holder's deadline does not move.
+type Countdown struct {
+	Generation, Renewals int64
+	Delay                bool
+	// Length is zero if there is nothing to time.
+	Length time.Duration
+}
+
+// Countdown is what must pass before the phase may lapse.
+func (s *State) Countdown() Countdown {
+	switch s.Phase {
+	case Held, Stopping:
+		return Countdown{Generation: s.Generation, Renewals: s.Renewals, Length: s.Tenure.TTL}
+	case Delayed:
+		return Countdown{Generation: s.Generation, Delay: true, Length: s.Tenure.LockDelay}
+	default:
+		return Countdown{}
+	}
+}
+
+// StoredSilence is how much of the countdown some instance has recorded as passed.
+func (s *State) StoredSilence() time.Duration {
+	if s.Phase != Held && s.Phase != Stopping || s.Silence.Renewals != s.Renewals {
+		return 0
+	}
+	return s.Silence.Duration
+}
+
+// After reports whether s is a later state of the lease than other. The order
+// holds across a purge, because the floor lies above every purged generation.
+func (s *State) After(other *State) bool {
+	return cmp.Or(
+		cmp.Compare(s.Generation, other.Generation),
+		cmp.Compare(s.Revision, other.Revision),
+		cmp.Compare(s.Renewals, other.Renewals),
+	) > 0
+}
+
+// Purgeable reports whether the lease holds nothing that a purge must keep, and
+// has not changed since the cutoff.
+func (s *State) Purgeable(cutoff, now time.Time) bool {
+	for _, ban := range s.Bans {
+		if ban.Until.After(now) {
+			return false
+		}
+	}
+	return s.Idle() && !s.Disabled && !s.ChangedAt.After(cutoff)
+}
