@@ -1,0 +1,55 @@
+package endpoints
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/wire"
+)
+
+const (
+	// MaxRetryFor is half of the time for which the service remembers a request
+	// id. A copy sent after that time could be applied a second time.
+	MaxRetryFor = 5 * time.Minute
+
+	writeTimeout = wire.MaxWriteTime + AttemptTimeout
+)
+
+// Write sends a request, which must have a request id, for at most retryFor.
+// With an error, maybeApplied is false only if the write certainly was not and
+// will not be applied. While it is true, err is never a *wire.Error.
+func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, retryFor time.Duration) (
+	response *leasedv1.FencedWriteResponse, maybeApplied bool, err error,
+) {
+	call := Call{Key: request.GetName(), Timeout: writeTimeout, RetryFor: min(max(retryFor, 1), MaxRetryFor)}
+	err = p.Do(ctx, call, func(ctx context.Context, connection *Connection) (err error) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if response, err = connection.Leases.FencedWrite(ctx, request); err != nil {
+			maybeApplied = mayHaveApplied(wire.ReasonOf(err), maybeApplied)
+		}
+		return err
+	})
+	if refusal, ok := errors.AsType[*wire.Error](err); ok && maybeApplied {
+		err = &Unanswered{Last: refusal}
+	}
+	return response, maybeApplied && err != nil, err
+}
+
+// mayHaveApplied updates what is known of a write after one more failed attempt.
+func mayHaveApplied(reason wire.Reason, before bool) bool {
+	switch reason {
+	case wire.StaleGeneration, wire.ExpectationFailed, wire.DuplicateKey, wire.WriteTimeout:
+		// The service looked for the request's receipt, so this holds for every copy.
+		return false
+	case wire.Overloaded, wire.Unauthenticated, wire.NotAllowed, wire.WriteRejected, wire.FieldInvalid, wire.RequestIDReused:
+		// This copy did nothing, but an instance with other settings may have
+		// accepted an earlier one.
+		return before
+	default:
+		return true
+	}
+}
