@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"net/http"
@@ -8,11 +9,14 @@ import (
 	"strings"
 	"time"
 
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/statuspage"
 )
 
 func (i *instance) newHTTPServer() *http.Server {
 	guarded := http.NewServeMux()
+	guarded.Handle("/", statuspage.New(pageSource{i.service}))
 	if i.config.MetricsHandler != nil {
 		guarded.Handle("GET /metrics", i.config.MetricsHandler)
 	}
@@ -72,4 +76,28 @@ func isLocal(host, listenAddress string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
 	listenName, _, _ := net.SplitHostPort(listenAddress)
 	return name == "localhost" || net.ParseIP(name) != nil || strings.EqualFold(name, listenName)
+}
+
+// pageSource gives the status page the service's reads, behind the same check as over gRPC.
+type pageSource struct{ service *service }
+
+func (p pageSource) List(ctx context.Context, request *leasedv1.ListRequest) (*leasedv1.ListResponse, error) {
+	if err := authorize(ctx, leasedv1.LeaseService_List_FullMethodName, request); err != nil {
+		return nil, err
+	}
+	return p.service.List(ctx, request)
+}
+
+func (p pageSource) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
+	if err := authorize(ctx, leasedv1.LeaseService_Get_FullMethodName, request); err != nil {
+		return nil, err
+	}
+	return p.service.Get(ctx, request)
+}
+
+func (p pageSource) History(ctx context.Context, request *leasedv1.HistoryRequest) (*leasedv1.HistoryResponse, error) {
+	if err := authorize(ctx, leasedv1.LeaseService_History_FullMethodName, request); err != nil {
+		return nil, err
+	}
+	return p.service.History(ctx, request)
 }
