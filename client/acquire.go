@@ -20,12 +20,8 @@ const (
 	// longestWait stands for Forever, and leaves room to add it to any clock.
 	longestWait = 20 * 365 * 24 * time.Hour
 
-	// A hand-back is a courtesy, since the tenure would lapse anyway. It gets time
-	// to pass one silent instance, but holds up the caller only for as long as a
-	// healthy service could need.
-	handBackTimeout = 3 * time.Second
-	handBackAttempt = time.Second
-	handBackWait    = 500 * time.Millisecond
+	// A hand-back holds up the caller only for as long as a healthy service could need.
+	handBackWait = 500 * time.Millisecond
 )
 
 // Acquire takes the lease and renews it until [Lease.Release], which the caller
@@ -136,7 +132,6 @@ func (a *acquisition) request(ctx context.Context, id string) (generation int64,
 		return err
 	})
 	if err != nil && isUnanswered(err) && a.peer.Addr != nil {
-		request.Wait = nil
 		a.handBack(ctx, request, 0)
 	}
 	return generation, err
@@ -152,7 +147,7 @@ func (a *acquisition) refresh(ctx context.Context, generation int64) (sent time.
 		call.RetryFor, call.OnUnreachable = max(a.patience(), a.settings.ttl), a.reportUnreachable
 		if err = a.client.renew(ctx, call, request); err != nil {
 			// After a revoke, too, the successor is waiting for a release.
-			a.handBack(ctx, nil, generation)
+			a.handBack(ctx, &leasedv1.AcquireRequest{Name: a.name}, generation)
 			return sent, err
 		}
 		if time.Since(sent) < a.settings.validFor()/2 {
@@ -161,10 +156,8 @@ func (a *acquisition) refresh(ctx context.Context, generation int64) (sent time.
 	}
 }
 
-// handBack releases a tenure that the caller will never see. If its generation is
-// not known, replaying the request without a wait either reveals the grant or
-// makes the refusal final.
-func (a *acquisition) handBack(ctx context.Context, replay *leasedv1.AcquireRequest, generation int64) {
+// handBack runs in the background, where Close waits for it.
+func (a *acquisition) handBack(ctx context.Context, request *leasedv1.AcquireRequest, generation int64) {
 	if !a.client.enter() {
 		return
 	}
@@ -172,21 +165,7 @@ func (a *acquisition) handBack(ctx context.Context, replay *leasedv1.AcquireRequ
 	go func() {
 		defer a.client.background.Done()
 		defer close(done)
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handBackTimeout)
-		defer cancel()
-		call := endpoints.Call{Key: a.name, Timeout: handBackAttempt}
-		// Nobody is left to hear of a failure.
-		_ = a.client.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) error {
-			if generation == 0 {
-				response, err := connection.Leases.Acquire(ctx, replay)
-				if err != nil {
-					return err
-				}
-				generation = response.GetLease().GetGeneration()
-			}
-			_, err := connection.Leases.Release(ctx, &leasedv1.ReleaseRequest{Name: a.name, Generation: generation})
-			return err
-		})
+		a.client.pool.HandBack(ctx, request, generation)
 	}()
 	select {
 	case <-done:

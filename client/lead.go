@@ -72,7 +72,7 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	l.stopWork = stopWork
 	cause := l.causeLocked()
 	l.mutex.Unlock()
-	if cause == nil {
+	if err = ctx.Err(); err == nil && cause == nil {
 		err = work(workContext, l)
 		cause = l.cause()
 	}
