@@ -50,7 +50,7 @@ func (o *observer) unary(ctx context.Context, request any, info *grpc.UnaryServe
 		}
 	case *leasedv1.RenewRequest:
 		if err == nil && o.logger.Enabled(ctx, slog.LevelDebug) {
-			o.logger.DebugContext(ctx, "lease renewed", append(callerFields(ctx), "name", request.GetName(), "generation", request.GetGeneration())...)
+			o.logger.DebugContext(ctx, "lease renewed", append(callerFields(ctx), "lease", request.GetName(), "generation", request.GetGeneration())...)
 		}
 	default:
 		if fields := adminFields(request, reply); fields != nil {
@@ -104,7 +104,7 @@ func (o *observer) logStaleWrite(ctx context.Context, request *leasedv1.FencedWr
 		return
 	}
 	highest, _ := strconv.ParseInt(refusal.Details["highest_generation"], 10, 64)
-	o.logger.WarnContext(ctx, "stale write refused", append(callerFields(ctx), "name", request.GetName(), "generation", request.GetGeneration(),
+	o.logger.WarnContext(ctx, "stale write refused", append(callerFields(ctx), "lease", request.GetName(), "generation", request.GetGeneration(),
 		"highest_generation", highest, "end_reason", strings.ToLower(refusal.Details["end_reason"]))...)
 }
 
@@ -120,16 +120,16 @@ func adminFields(request, reply any) []any {
 		result, _ := reply.(*leasedv1.RevokeResponse)
 		revoked := result.GetRevoked().GetLease()
 		return []any{
-			"name", clip(request.GetName()), "reason", clip(request.GetReason()), "force", request.GetForce(),
+			"lease", clip(request.GetName()), "reason", clip(request.GetReason()), "force", request.GetForce(),
 			"ban", request.GetBan().AsDuration().String(), "holder", revoked.GetHolder(), "generation", revoked.GetGeneration(),
 		}
 	case *leasedv1.DisableRequest:
-		return []any{"name", clip(request.GetName()), "reason", clip(request.GetReason())}
+		return []any{"lease", clip(request.GetName()), "reason", clip(request.GetReason())}
 	case *leasedv1.EnableRequest:
-		return []any{"name", clip(request.GetName())}
+		return []any{"lease", clip(request.GetName())}
 	case *leasedv1.ForgetJobRequest:
 		result, _ := reply.(*leasedv1.ForgetJobResponse)
-		return []any{"name", clip(request.GetName()), "job_key", clip(request.GetJobKey()), "forgotten", result.GetForgotten()}
+		return []any{"lease", clip(request.GetName()), "job_key", clip(request.GetJobKey()), "forgotten", result.GetForgotten()}
 	case *leasedv1.PurgeRequest:
 		result, _ := reply.(*leasedv1.PurgeResponse)
 		return []any{"prefix", clip(request.GetPrefix()), "idle", request.GetIdle().AsDuration().String(), "purged", result.GetPurged()}

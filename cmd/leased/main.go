@@ -51,6 +51,7 @@ Examples:
 		Commands: []*cli.Command{
 			devCommand(),
 			serveCommand(),
+			credentialCommand(),
 		},
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },

@@ -71,5 +71,10 @@ func writePolicy(command *cli.Command) []string {
 
 // runInstance serves until ctx ends. Both serve and dev come through here.
 func runInstance(ctx context.Context, config server.Config) error {
+	stop, err := startTelemetry(ctx, &config)
+	if err != nil {
+		return err
+	}
+	defer stop()
 	return server.Run(ctx, config)
 }
