@@ -42,6 +42,9 @@ var (
 	ErrStalled = fmt.Errorf("%w: the work made no progress", ErrLost)
 	// ErrReleased is the cause of a lease's context after its release.
 	ErrReleased = errors.New("the lease was released")
+	// ErrReassigned is the cause of a shard's context when the shard must move to
+	// another worker. Its lease is still good while the work drains.
+	ErrReassigned = errors.New("the shard is moving to another worker")
 	// ErrClosed ends the calls and leases of a closed [Client].
 	ErrClosed = endpoints.ErrClosed
 )
