@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/lease"
+)
+
+// scanBatch bounds what one reader holds in memory. No cursor stays open between
+// batches, so a slow reader costs MongoDB nothing.
+const scanBatch = 250
+
+// Selection is one name, or a byte prefix.
+type Selection struct {
+	Name, Prefix string
+}
+
+// Matches reports whether a name is selected.
+func (s Selection) Matches(name string) bool {
+	if s.Name != "" {
+		return name == s.Name
+	}
+	return strings.HasPrefix(name, s.Prefix)
+}
+
+// filter selects the names after one. A comparison with a string matches only
+// strings, which leaves the heartbeats out.
+func (s Selection) filter(after string) bson.M {
+	if s.Name != "" {
+		return bson.M{"_id": bson.M{"$gt": after, "$eq": s.Name}}
+	}
+	// No UTF-8 text has the byte 0xff.
+	return bson.M{"_id": bson.M{"$gt": after, "$gte": s.Prefix, "$lt": s.Prefix + "\xff"}}
+}
+
+// Scan says which leases to read.
+type Scan struct {
+	Selection
+	// After is the last name already seen.
+	After string
+	// ActiveOnly leaves out leases that are idle and enabled.
+	ActiveOnly bool
+}
+
+// Leases yields leases in name order, as they all stood at one time. An error
+// ends the sequence.
+func (s *Store) Leases(ctx context.Context, at Time, scan Scan) iter.Seq2[lease.State, error] {
+	return func(yield func(lease.State, error) bool) {
+		for more := true; more; {
+			filter := scan.filter(scan.After)
+			if scan.ActiveOnly {
+				filter["$or"] = bson.A{bson.M{"phase": bson.M{"$ne": lease.Free}}, bson.M{"queue.0": bson.M{"$exists": true}}, bson.M{"disabled": true}}
+			}
+			var states []lease.State
+			var err error
+			if states, more, err = readAt[lease.State](ctx, s, at, leasesCollection, filter, 1, scanBatch); err != nil {
+				yield(lease.State{}, err)
+				return
+			}
+			for _, state := range states {
+				if scan.After = state.Name; !yield(state, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// History returns up to limit of a name's past tenures below a generation, newest first.
+func (s *Store) History(ctx context.Context, at Time, name string, below int64, limit int) ([]lease.Tenure, error) {
+	filter := bson.M{"_id": bson.M{"$gte": historyKey(name, 0), "$lt": historyKey(name, below)}}
+	tenures, _, err := readAt[lease.Tenure](ctx, s, at, historyCollection, filter, -1, limit)
+	return tenures, err
+}
+
+// readAt reads one batch in _id order, and says whether more may follow.
+func readAt[T any](ctx context.Context, s *Store, at Time, collection string, filter bson.M, order, limit int) ([]T, bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*AttemptTimeout)
+	defer cancel()
+	reply, err := s.own.RunCommand(ctx, bson.D{
+		{Key: "find", Value: collection}, {Key: "filter", Value: filter}, {Key: "sort", Value: bson.M{"_id": order}},
+		{Key: "limit", Value: limit}, {Key: "batchSize", Value: limit}, {Key: "singleBatch", Value: true},
+		{Key: "readConcern", Value: bson.M{"level": "snapshot", "atClusterTime": at.timestamp()}},
+	}).Raw()
+	if err != nil {
+		return nil, false, err
+	}
+	var documents []T
+	err = reply.Lookup("cursor", "firstBatch").Unmarshal(&documents)
+	// MongoDB also cuts a batch short when it nears 16 MiB.
+	return documents, len(documents) == limit || len(reply) > maxCommandBytes, err
+}

@@ -1,0 +1,149 @@
+// Package store is all that an instance says to MongoDB.
+//
+// It offers transactions, a change stream, and reads at one cluster time. It
+// retries nothing by itself: callers decide by [Classify]. Nothing read in a
+// transaction is an answer until that transaction has committed, because a
+// deposed primary serves stale reads and only a commit exposes it.
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/leasedhq/leased/internal/deployment"
+	"github.com/leasedhq/leased/internal/telemetry"
+)
+
+const (
+	// AttemptTimeout bounds one try at the service's own collections. A call to a
+	// frozen primary would otherwise hang for a minute, long after the election.
+	AttemptTimeout = 2 * time.Second
+	// cleanupTimeout bounds an abort or a goodbye, which nothing depends on.
+	cleanupTimeout = 500 * time.Millisecond
+)
+
+// Config says where the store is and how long it keeps its records.
+type Config struct {
+	URI, Database                  string
+	HistoryRetention, JobRetention time.Duration
+	Telemetry                      *telemetry.Recorder
+}
+
+// Store is one instance's connection to MongoDB.
+type Store struct {
+	config     Config
+	appName    string
+	client     *mongo.Client
+	own, admin *mongo.Database
+	bulkWrite  bool
+
+	instance bson.ObjectID
+	started  time.Time
+	epoch    atomic.Int64
+
+	primary primary
+	pulse   pulse
+	orphans orphans
+}
+
+// Open connects, and creates whatever is missing of the service's database.
+func Open(ctx context.Context, config Config) (*Store, error) {
+	s, err := connect(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Prepare(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func connect(ctx context.Context, config Config) (*Store, error) {
+	s := &Store{config: config, appName: "leased/" + config.Database, instance: bson.NewObjectID(), started: time.Now()}
+	s.pulse.wanted = make(chan struct{}, 1)
+	s.orphans.wanted = make(chan struct{}, 1)
+	settings, err := deployment.Options(config.URI, s.appName)
+	if err != nil {
+		return nil, err
+	}
+	settings.SetServerMonitor(&event.ServerMonitor{ServerDescriptionChanged: s.primary.observe})
+	client, info, err := deployment.Connect(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	s.client, s.own, s.admin, s.bulkWrite = client, client.Database(config.Database), client.Database("admin"), info.BulkWrite
+	return s, nil
+}
+
+// Run writes heartbeats and kills orphaned transactions until ctx ends.
+func (s *Store) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	running.Go(func() { s.beat(ctx) })
+	running.Go(func() { s.sweepOrphans(ctx) })
+	running.Wait()
+}
+
+// Close disconnects.
+func (s *Store) Close() {
+	ctx, cancel := cleanupContext(context.Background())
+	defer cancel()
+	_ = s.client.Disconnect(ctx) // It closes the connections even when it fails.
+}
+
+// Instance names this process in queues.
+func (s *Store) Instance() string { return s.instance.Hex() }
+
+// Epoch changes when the database is restored or made anew. Positions from
+// different epochs cannot be compared.
+func (s *Store) Epoch() int64 { return s.epoch.Load() }
+
+// Bulk reports whether many operations can share a round trip, as from MongoDB 8.0.
+func (s *Store) Bulk() bool { return s.bulkWrite }
+
+// Elections counts the primaries that the driver has seen. Behind mongos it stays zero.
+func (s *Store) Elections() int64 { return s.primary.count.Load() }
+
+type primary struct {
+	mutex    sync.Mutex
+	election bson.ObjectID
+	count    atomic.Int64
+}
+
+// observe runs before the driver sends anything to the server described.
+func (p *primary) observe(change *event.ServerDescriptionChangedEvent) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if server := change.NewDescription; server.Kind == "RSPrimary" && server.ElectionID != p.election {
+		p.election = server.ElectionID
+		p.count.Add(1)
+	}
+}
+
+func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+}
+
+// separator joins the parts of an _id. It is a control character, which no name,
+// job key or request id can hold.
+const separator = "\x1f"
+
+func key(name, part string) string { return name + separator + part }
+
+func splitKey(id string) (name, part string) {
+	name, part, _ = strings.Cut(id, separator)
+	return name, part
+}
+
+// historyKey sorts a lease's tenures by generation.
+func historyKey(name string, generation int64) string {
+	return key(name, fmt.Sprintf("%016x", generation))
+}
