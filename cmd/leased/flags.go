@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,6 +16,8 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 	"github.com/leasedhq/leased/server"
 )
+
+const defaultDatabase = "leased"
 
 // maxURIFileBytes keeps a wrong path, such as a log's, from being read whole.
 const maxURIFileBytes = 64 << 10
@@ -37,7 +40,7 @@ func mongoFlags() []cli.Flag {
 	return []cli.Flag{
 		textFlag("mongo-uri", "", "`URI` of a replica set or a sharded cluster"),
 		fileFlag("mongo-uri-file", "`FILE` that holds the URI, which keeps its password out of the process list"),
-		textFlag("database", "leased", "`NAME` of the database for the service's own collections"),
+		textFlag("database", defaultDatabase, "`NAME` of the database for the service's own collections"),
 	}
 }
 
@@ -51,6 +54,11 @@ func instanceFlags() []cli.Flag {
 		textFlag("log-format", "text", "`FORMAT` of the log on stderr: text or json"),
 		textFlag("log-level", "info", "lowest `LEVEL` to log: debug, info, warn or error"),
 	}
+}
+
+// database takes an empty variable for an unset one.
+func database(command *cli.Command) string {
+	return cmp.Or(command.String("database"), defaultDatabase)
 }
 
 func mongoURI(command *cli.Command) (string, error) {

@@ -51,6 +51,8 @@ Examples:
 		Commands: []*cli.Command{
 			devCommand(),
 			serveCommand(),
+			doctorCommand(),
+			afterRestoreCommand(),
 			credentialCommand(),
 		},
 		EnableShellCompletion:           true,

@@ -25,7 +25,7 @@ Examples:
 		Flags: slices.Concat(mongoFlags(), []cli.Flag{
 			&cli.StringSliceFlag{
 				Name:  "allow-write",
-				Usage: "let leases write a collection, as `LEASES=DATABASE.COLLECTION`; repeat it for more [$LEASED_ALLOW_WRITE, separated by commas]",
+				Usage: "a `RULE`, LEASES=DATABASE.COLLECTION, that lets leases write a collection [$LEASED_ALLOW_WRITE, separated by commas]",
 			},
 			fileFlag("tls-cert", "PEM `FILE` with the certificate of both listeners"),
 			fileFlag("tls-key", "PEM `FILE` with that certificate's key"),
@@ -46,7 +46,7 @@ func serve(ctx context.Context, command *cli.Command) error {
 	if config.MongoURI, err = mongoURI(command); err != nil {
 		return err
 	}
-	config.Database = command.String("database")
+	config.Database = database(command)
 	config.AllowWrite = writePolicy(command)
 	config.TLSCert, config.TLSKey = command.String("tls-cert"), command.String("tls-key")
 	config.TLSClientCA, config.AuthFile = command.String("tls-client-ca"), command.String("auth-file")

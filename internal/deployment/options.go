@@ -76,6 +76,14 @@ func explainURI(uri string) error {
 		return errors.New("the MongoDB URI has no valid list of hosts: write it as mongodb://USER:PASSWORD@HOST:PORT,HOST:PORT/?replicaSet=NAME")
 	}
 	if err := options.Client().ApplyURI(scheme + "://" + credentials + rest).Validate(); err != nil {
+		_, query, _ := strings.Cut(rest, "?")
+		for option := range strings.SplitSeq(query, "&") {
+			// The driver may say only "invalid option".
+			alone := options.Client().ApplyURI("mongodb://" + credentials + "host/?" + option).Validate()
+			if name, _, named := strings.Cut(option, "="); named && alone != nil && alone.Error() == err.Error() {
+				return fmt.Errorf("the option %s in the MongoDB URI is not valid: %w", name, err)
+			}
+		}
 		return fmt.Errorf("the MongoDB URI is not valid: %w", err)
 	}
 	return errors.New("the user name or password in the MongoDB URI is not valid: percent-encode any of : / ? # [ ] @ % in them")

@@ -145,7 +145,13 @@ func (s *ReplicaSet) start(ctx context.Context) error {
 	if err := s.members[0].await(ctx, "take its configuration", s.configure); err != nil {
 		return err
 	}
-	return s.members[0].await(ctx, "form a replica set", s.elect)
+	if err := s.members[0].await(ctx, "form a replica set", s.elect); err != nil {
+		return err
+	}
+	// After a change of address, majority reads wait for the next write, which an idle
+	// set makes only every 10 s. A refusal here costs no more than that wait.
+	_ = s.members[0].run(ctx, bson.D{{Key: "appendOplogNote", Value: 1}, {Key: "data", Value: bson.M{"started": true}}}, nil)
+	return nil
 }
 
 // configure initiates a new set. One that has run before is told its addresses
