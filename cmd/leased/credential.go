@@ -45,7 +45,7 @@ func makeCredential(_ context.Context, command *cli.Command) error {
 }
 
 func writeSecret(path, secret string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // The user chose the path.
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists and may hold a credential that is in use; name a new file", path)
 	}

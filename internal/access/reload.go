@@ -97,7 +97,7 @@ func readFile(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
-	file, err := os.Open(path) //nolint:gosec // The operator chose the path.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func (s site) list(ctx context.Context, query url.Values, now time.Time) (any, e
 	token := query.Get("page")
 	for range maxListCalls {
 		page, err := s.source.List(ctx, &leasedv1.ListRequest{
-			Prefix: view.Prefix, ActiveOnly: !view.All, PageToken: token, PageSize: int32(leasesPerPage - len(view.Leases)), //nolint:gosec // At most 100.
+			Prefix: view.Prefix, ActiveOnly: !view.All, PageToken: token, PageSize: int32(leasesPerPage - len(view.Leases)),
 		})
 		if err != nil {
 			return nil, err
