@@ -33,7 +33,11 @@ func wrap(validity, grace string, arguments []string) {
 	ahead, _ := time.ParseDuration(validity)
 	command := supervise.Command{Arguments: arguments, Signals: supervise.CatchSignals()}
 	command.Grace, _ = time.ParseDuration(grace)
-	command.Deadline = func() time.Time { return time.Now().Add(ahead) }
+	command.Deadline = func() (time.Time, <-chan struct{}) {
+		moved := make(chan struct{})
+		time.AfterFunc(ahead/10, func() { close(moved) })
+		return time.Now().Add(ahead), moved
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGALRM)
 	defer stop()
 	result, err := supervise.Run(ctx, command)

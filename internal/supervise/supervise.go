@@ -37,8 +37,8 @@ type Command struct {
 	// Arguments starts with the program's name.
 	Arguments   []string
 	Environment []string
-	// Deadline says when the command must be gone. It is polled, and may move later.
-	Deadline func() time.Time
+	// Deadline says when the command must be gone. The channel closes when that has moved.
+	Deadline func() (time.Time, <-chan struct{})
 	// Grace is the time from TERM to KILL.
 	Grace time.Duration
 	// Signals, from CatchSignals, are passed on to the command's group.

@@ -65,12 +65,12 @@ func Run(ctx context.Context, command Command) (Result, error) {
 		_ = socket.Close()
 		w.terminal.close(w.group)
 	}()
-	w.deadline = command.Deadline()
+	deadline, moved := command.Deadline()
 	w.send(plan{
-		Path: path, Arguments: command.Arguments, Deadline: instantOf(w.deadline),
+		Path: path, Arguments: command.Arguments, Deadline: instantOf(deadline),
 		Grace: command.Grace, Foreground: w.terminal.dedicated(),
 	})
-	return w.relay(ctx, receive[report](gob.NewDecoder(socket)))
+	return w.relay(ctx, moved, receive[report](gob.NewDecoder(socket)))
 }
 
 func startKeeper(environment []string) (*exec.Cmd, *os.File, error) {
@@ -103,16 +103,18 @@ type wrapper struct {
 	keeper   *os.Process
 	orders   *gob.Encoder
 	terminal *terminal
-	group    int       // zero until the command has started
-	deadline time.Time // the last that the keeper was told
+	group    int // zero until the command has started
 }
 
 // relay carries messages both ways until the keeper's last.
-func (w *wrapper) relay(ctx context.Context, reports <-chan report) (Result, error) {
+func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-chan report) (Result, error) {
 	done, signalled := ctx.Done(), false
 	for {
 		select {
-		case <-time.After(w.extend()):
+		case <-moved:
+			var deadline time.Time
+			deadline, moved = w.command.Deadline()
+			w.send(order{Deadline: instantOf(deadline)})
 		case <-done:
 			done = nil
 			w.send(order{Stop: true})
@@ -139,16 +141,6 @@ func (w *wrapper) relay(ctx context.Context, reports <-chan report) (Result, err
 			}
 		}
 	}
-}
-
-// extend tells the keeper of a later deadline and says when to look for the next:
-// several times before TERM is due, and more often as it nears.
-func (w *wrapper) extend() time.Duration {
-	if latest := w.command.Deadline(); latest.After(w.deadline) {
-		w.deadline = latest
-		w.send(order{Deadline: instantOf(latest)})
-	}
-	return max(recheck, (time.Until(w.deadline)-w.command.Grace)/8)
 }
 
 // send drops its errors: a keeper that has gone shows as the end of its reports.

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/leasedhq/leased/internal/leasectl"
+	"github.com/leasedhq/leased/internal/period"
+)
+
+func runCommand() *cli.Command {
+	grace := durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL")
+	grace.DefaultText = "TTL/6"
+	return &cli.Command{
+		Name: "run", Usage: "run a command while holding a lease",
+		UsageText: "leasectl run NAME [FLAGS] -- COMMAND [ARGUMENTS]",
+		Description: `Waits for the lease, renews it while the command runs, and releases it once
+every process of the command is gone. If the lease cannot be kept, the command
+gets TERM and then KILL before anyone else is granted it. The command finds its
+tenure in LEASED_NAME and LEASED_GENERATION, which write, check and renew use.
+
+With a job key, exit 0 completes the job, and a completed job is not run again.
+
+Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost or
+--max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
+
+Examples:
+  leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
+  leasectl run migrations --wait 5m -- ./migrate up
+  leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
+		Flags: append(claimFlags("forever"),
+			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week or month"),
+			&cli.StringFlag{Name: "tz", Usage: "IANA time `ZONE` of --once-per", Value: "UTC"},
+			grace,
+			durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
+			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again"},
+		),
+		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {
+			job, err := readJob(command)
+			if err != nil {
+				return err
+			}
+			return session.Run(ctx, job)
+		}),
+	}
+}
+
+func readJob(command *cli.Command) (job leasectl.Job, err error) {
+	job = leasectl.Job{
+		Claim: claim(command, command.Args().First()), Arguments: command.Args().Tail(),
+		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"), Restart: command.Bool("restart"),
+	}
+	if !command.IsSet("grace") {
+		job.Grace = job.TTL / 6
+	}
+	switch {
+	// Without the dashes, the parser would take the command's flags for its own.
+	case len(job.Arguments) == 0 || os.Args[len(os.Args)-len(job.Arguments)-1] != "--":
+		return job, usagef(command, "give a lease's NAME, then --, then the COMMAND to run")
+	case command.IsSet("once-per") && command.IsSet("job-key"):
+		return job, usagef(command, "--once-per makes the job key, so it cannot be combined with --job-key")
+	case command.IsSet("once-per"):
+		if job.JobKey, err = period.Key(command.String("once-per"), command.String("tz"), time.Now()); err != nil {
+			return job, leasectl.Usagef("%w", err)
+		}
+	case command.IsSet("tz"):
+		return job, usagef(command, "--tz needs --once-per")
+	}
+	return job, nil
+}

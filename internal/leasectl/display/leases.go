@@ -1,0 +1,126 @@
+package display
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+)
+
+// Granted is the response to Acquire or Renew.
+type Granted interface {
+	proto.Message
+	GetLease() *leasedv1.Lease
+}
+
+// Lease prints a tenure that was just granted or renewed.
+func (p Printer) Lease(response Granted) error {
+	lease := response.GetLease()
+	return p.print(response, [][]string{
+		{"NAME", "GENERATION", "HOLDER", "TTL", "EXPIRES", "JOB", "VALUE"},
+		{
+			lease.GetName(), number(lease.GetGeneration()), lease.GetHolder(), lease.GetTtl().AsDuration().String(),
+			p.clock(lease.GetExpiresAt()), lease.GetJobKey(), shorten(lease.GetValue()),
+		},
+	})
+}
+
+// State prints everything about one name.
+func (p Printer) State(response *leasedv1.GetResponse) error {
+	state := response.GetState()
+	rows := [][]string{{"Name:", state.GetName()}, {"State:", withReason(condition(state), state.GetDisabledReason())}}
+	if lease := state.GetLease(); lease != nil {
+		rows = append(rows, p.tenureRows(lease)...)
+	}
+	rows = append(rows, []string{"Time left:", timeLeft(state)})
+	if previous := state.GetPrevious(); previous != nil {
+		rows = append(rows, []string{"Previous:", fmt.Sprintf("%s, generation %d, ended %s ago, %s",
+			previous.GetLease().GetHolder(), previous.GetLease().GetGeneration(), p.age(previous.GetEndedAt()), ending(previous))})
+	}
+	label := "Queue:"
+	for index, waiter := range state.GetWaiters() {
+		rows = append(rows, []string{label, fmt.Sprintf("%d. %s, waiting %s", index+1, waiter.GetHolder(), p.age(waiter.GetSince()))})
+		label = " "
+	}
+	if len(state.GetWaiters()) == 0 {
+		rows = append(rows, []string{label, "empty"})
+	}
+	return p.print(response, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
+}
+
+func (p Printer) tenureRows(lease *leasedv1.Lease) [][]string {
+	rows := [][]string{
+		{"Holder:", lease.GetHolder()},
+		{"Generation:", number(lease.GetGeneration())},
+		{"Value:", lease.GetValue()},
+		{"Job key:", lease.GetJobKey()},
+		{"Age:", fmt.Sprintf("%s (since %s)", p.age(lease.GetAcquiredAt()), p.clock(lease.GetAcquiredAt()))},
+		{"Renewed:", p.age(lease.GetRenewedAt()) + " ago"},
+		{"TTL:", lease.GetTtl().AsDuration().String()},
+	}
+	if delay := lease.GetLockDelay().AsDuration(); delay > 0 {
+		rows = append(rows, []string{"Lock delay:", delay.String()})
+	}
+	return rows
+}
+
+// List prints a row for each lease.
+func (p Printer) List(response *leasedv1.ListResponse) error {
+	rows := [][]string{{"NAME", "STATE", "HOLDER", "GENERATION", "AGE", "LEFT", "WAITERS", "VALUE"}}
+	for _, state := range response.GetStates() {
+		lease, age := state.GetLease(), ""
+		if lease != nil {
+			age = p.age(lease.GetAcquiredAt())
+		}
+		rows = append(rows, []string{
+			state.GetName(), condition(state), lease.GetHolder(), number(lease.GetGeneration()),
+			age, timeLeft(state), number(len(state.GetWaiters())), shorten(lease.GetValue()),
+		})
+	}
+	return p.print(response, rows)
+}
+
+// History prints a row for each past tenure.
+func (p Printer) History(response *leasedv1.HistoryResponse) error {
+	rows := [][]string{{"GENERATION", "HOLDER", "FROM", "ACQUIRED", "HELD", "JOB", "ENDED"}}
+	for _, tenure := range response.GetTenures() {
+		lease, from := tenure.GetLease(), tenure.GetPeer()
+		if tenure.GetPrincipal() != "" {
+			from = tenure.GetPrincipal() + "@" + from
+		}
+		job := lease.GetJobKey()
+		if tenure.GetJobCompleted() {
+			job += " (completed)"
+		}
+		rows = append(rows, []string{
+			number(lease.GetGeneration()), lease.GetHolder(), from, p.clock(lease.GetAcquiredAt()),
+			span(tenure.GetEndedAt().AsTime().Sub(lease.GetAcquiredAt().AsTime())), job, ending(tenure),
+		})
+	}
+	return p.print(response, rows)
+}
+
+func condition(state *leasedv1.LeaseState) string {
+	switch {
+	case state.GetLease() != nil && state.GetDisabled():
+		return "held,disabled"
+	case state.GetLease() != nil:
+		return "held"
+	case state.GetDisabled():
+		return "disabled"
+	case state.GetTimeLeft().AsDuration() > 0:
+		return "delayed"
+	default:
+		return "free"
+	}
+}
+
+func timeLeft(state *leasedv1.LeaseState) string {
+	left := state.GetTimeLeft().AsDuration()
+	if left <= 0 && state.GetLease() == nil {
+		return ""
+	}
+	return span(left)
+}
