@@ -31,13 +31,14 @@ linters:
             - { pkg: go.mongodb.org, desc: the rules do no I/O }
             - { pkg: google.golang.org/grpc, desc: the rules do no I/O }
         client-is-light:
-          files: ["**/client/*.go", "**/fencing/*.go", "!$test"]
+          files: ["**/client/*.go", "**/fencing/*.go", "**/internal/endpoints/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/leasedhq/leased/gen
+            - github.com/leasedhq/leased/internal/endpoints
             - github.com/leasedhq/leased/internal/wire
           deny:
-            - { pkg: github.com/leasedhq/leased, desc: users' programs link only gen and wire }
+            - { pkg: github.com/leasedhq/leased, desc: "users' programs link only gen, endpoints and wire" }
             - { pkg: go.opentelemetry.io/otel/sdk, desc: the SDK is the application's choice }
         below-the-coordinator:
           files: ["**/internal/store/*.go", "**/internal/operation/*.go", "**/internal/watch/*.go", "!$test"]

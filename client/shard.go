@@ -181,9 +181,8 @@ func (w *shardWorker) claim(ctx context.Context, target *groupLease) {
 	switch {
 	case err == nil:
 		w.update(func() { target.mine.lease = lease })
-		if lost, err := lease.run(ctx, w.tenure(target)); err != nil && !lost {
-			w.fail(err)
-		}
+		// However the tenure ends, the next plan decides what follows.
+		_, _ = lease.run(ctx, w.tenure(target))
 	case errors.Is(err, ErrDenied) || errors.Is(err, ErrInvalid):
 		w.fail(err)
 	}
@@ -196,8 +195,8 @@ func (w *shardWorker) claim(ctx context.Context, target *groupLease) {
 func (w *shardWorker) tenure(target *groupLease) func(context.Context, *Lease) error {
 	return func(ctx context.Context, lease *Lease) error {
 		if !target.seat {
-			if err := w.work(ctx, target.index, lease); err != nil && ctx.Err() == nil {
-				return fmt.Errorf("shard %d: %w", target.index, err)
+			if err := w.work(ctx, target.index, lease); err != nil && lease.cause() == nil && ctx.Err() == nil {
+				w.fail(fmt.Errorf("shard %d: %w", target.index, err))
 			}
 		}
 		<-ctx.Done()
