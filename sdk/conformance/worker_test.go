@@ -1,0 +1,257 @@
+//go:build conformance
+
+package conformance
+
+import (
+	"bufio"
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/sdk/conformance/internal/protocol"
+)
+
+type (
+	command = protocol.Command
+	event   = protocol.Event
+)
+
+const (
+	// patience only bounds a test that is going to fail.
+	patience = time.Minute
+	// shortTTL is for tests that wait for a TTL to pass. The 300 ms between a
+	// client's deadline and the service's leave room for a busy machine.
+	shortTTL = 3 * time.Second
+	// longTTL outlasts any test, so a lease that has it was not freed by expiry.
+	longTTL = time.Hour
+)
+
+var languages = []string{"go", "python", "python-asyncio", "typescript", "java"}
+
+// starting lets one runtime start at a time, so that a crowd of them cannot
+// starve the renewals of the tests that are under way.
+var starting sync.Mutex
+
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so the default of one for each core is far too few.
+	if err := flag.Set("test.parallel", "100"); err != nil {
+		panic(err)
+	}
+	testbed.Main(m)
+}
+
+func inEachLanguage(t *testing.T, test func(t *testing.T, language string)) {
+	for _, language := range languages {
+		t.Run(language, func(t *testing.T) {
+			t.Parallel()
+			test(t, language)
+		})
+	}
+}
+
+// worker is one client's process.
+type worker struct {
+	*testbed.Process
+	t     *testing.T
+	input *json.Encoder
+
+	mutex      sync.Mutex
+	calls      map[string]*call
+	transcript []string
+}
+
+// call is a command and the events that have come for it.
+type call struct {
+	command
+	worker *worker
+	events chan arrival
+}
+
+type arrival struct {
+	event
+	at time.Time
+}
+
+// startWorker returns a worker that has held a lease once, and so has loaded its code.
+func startWorker(t *testing.T, language string, endpoints ...string) *worker {
+	t.Helper()
+	program := workerProgram(t, language)
+	starting.Lock()
+	defer starting.Unlock()
+	w := launch(t, program, command{Endpoints: endpoints})
+	warmUp := w.send(command{Op: "lead", Name: "warm-up/" + strconv.Itoa(w.PID())})
+	warmUp.expect("leading")
+	warmUp.finish()
+	warmUp.expect("done")
+	return w
+}
+
+// connectWorker returns a worker that has made no call yet.
+func connectWorker(t *testing.T, language string, connect command) *worker {
+	t.Helper()
+	program := workerProgram(t, language)
+	starting.Lock()
+	defer starting.Unlock()
+	return launch(t, program, connect)
+}
+
+func workerProgram(t *testing.T, language string) *exec.Cmd {
+	t.Helper()
+	if language == "go" {
+		return exec.Command(testbed.Build(t, "sdk/conformance/goworker"))
+	}
+	words := strings.Split(language, "-")
+	path, err := filepath.Abs(filepath.Join("..", words[0], "build", "worker"))
+	must(t, err)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%v; run: make -C sdk/%s worker", err, words[0])
+	}
+	return exec.Command(path, words[1:]...)
+}
+
+func launch(t *testing.T, program *exec.Cmd, connect command) *worker {
+	t.Helper()
+	input, err := program.StdinPipe()
+	must(t, err)
+	output, childOutput, err := os.Pipe()
+	must(t, err)
+	program.Stdout, program.Dir = childOutput, t.TempDir()
+	w := &worker{Process: testbed.StartProcess(t, program), t: t, input: json.NewEncoder(input), calls: map[string]*call{}}
+	must(t, childOutput.Close())
+
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			w.receive(lines.Bytes())
+		}
+	})
+	t.Cleanup(func() {
+		must(t, output.Close())
+		reading.Wait()
+		if t.Failed() {
+			t.Logf("exchange with %s:\n%s", program, strings.Join(w.transcript[max(0, len(w.transcript)-40):], "\n"))
+		}
+	})
+	connect.Op = "connect"
+	w.send(connect).expect("done")
+	return w
+}
+
+func (w *worker) receive(line []byte) {
+	received := arrival{at: time.Now()}
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.record("<", line)
+	if err := json.Unmarshal(line, &received.event); err != nil || w.calls[received.ID] == nil {
+		w.t.Errorf("the worker printed a line that is not an event: %s", line)
+		return
+	}
+	select {
+	case w.calls[received.ID].events <- received:
+	default:
+		w.t.Errorf("the worker printed too many events: %s", line)
+	}
+}
+
+func (w *worker) record(direction string, line []byte) {
+	w.transcript = append(w.transcript, time.Now().Format("15:04:05.000 ")+direction+" "+string(line))
+}
+
+func (w *worker) send(sent command) *call {
+	w.t.Helper()
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	sent.ID = strconv.Itoa(len(w.calls) + 1)
+	c := &call{command: sent, worker: w, events: make(chan arrival, 64)}
+	w.calls[sent.ID] = c
+	line, err := json.Marshal(sent)
+	must(w.t, err)
+	w.record(">", line)
+	must(w.t, w.input.Encode(sent))
+	return c
+}
+
+func (w *worker) lead(name string, ttl time.Duration) *call {
+	return w.send(command{Op: "lead", Name: name, TTLMillis: ttl.Milliseconds()})
+}
+
+func (w *worker) acquire(name string, ttl time.Duration) *call {
+	return w.send(command{Op: "acquire", Name: name, TTLMillis: ttl.Milliseconds()})
+}
+
+// tell sends a command whose target is c.
+func (c *call) tell(sent command) *call {
+	sent.Target = c.ID
+	return c.worker.send(sent)
+}
+
+func (c *call) finish() {
+	c.worker.t.Helper()
+	c.tell(command{Op: "finish"}).expect("done")
+}
+
+func (c *call) cancel() {
+	c.worker.t.Helper()
+	c.tell(command{Op: "cancel"}).expect("done")
+}
+
+// expect returns the call's next event, which must be of this kind.
+func (c *call) expect(kind string) arrival {
+	t := c.worker.t
+	t.Helper()
+	select {
+	case next := <-c.events:
+		if next.Event != kind {
+			t.Fatalf("%s %s: got %+v, want the event %q", c.Op, c.ID, next.event, kind)
+		}
+		return next
+	case <-time.After(patience):
+		t.Fatalf("%s %s: waited in vain for the event %q", c.Op, c.ID, kind)
+		return arrival{}
+	}
+}
+
+func (c *call) expectReason(kind, reason string) arrival {
+	c.worker.t.Helper()
+	next := c.expect(kind)
+	equal(c.worker.t, "the reason for "+kind+" ("+next.Message+")", next.Reason, reason)
+	return next
+}
+
+func (c *call) expectSilence(duration time.Duration) {
+	c.worker.t.Helper()
+	select {
+	case next := <-c.events:
+		c.worker.t.Fatalf("%s %s: got %+v, want no event", c.Op, c.ID, next.event)
+	case <-time.After(duration):
+	}
+}
+
+func (c *call) awaitStatus(status string) {
+	c.worker.t.Helper()
+	testbed.Eventually(c.worker.t, "the status "+status, func() bool {
+		return c.tell(command{Op: "status"}).expect("done").Status == status
+	})
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %+v, want %+v", what, got, want)
+	}
+}

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+TOOLS := .venv/installed
+
+.PHONY: generate check worker package-test
+
+generate: $(TOOLS)
+	rm -f src/leased/v1/*_pb2*
+	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -I ../../proto \
+		--python_out=src --grpc_python_out=src --mypy_out=quiet:src --mypy_grpc_out=quiet:src \
+		../../proto/leased/v1/*.proto
+
+check: $(TOOLS)
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/pytest" -q
+
+# With the argument "asyncio" the worker uses leased.aio.
+worker: $(TOOLS)
+	mkdir -p build
+	printf '#!/bin/sh\nPYTHONPATH="%s/src" exec "%s/python" "%s/conformance/worker.py" "$$@"\n' \
+		"$(CURDIR)" "$(BIN)" "$(CURDIR)" > build/worker
+	chmod +x build/worker
+
+package-test: $(TOOLS)
+	rm -rf dist
+	"$(BIN)/hatchling" build -t wheel
+	project=$$(mktemp -d) && trap 'rm -rf "$$project"' EXIT && cp examples/*.py "$$project" && cd "$$project" && \
+		$(PYTHON) -m venv venv && \
+		venv/bin/pip install -q --disable-pip-version-check --no-compile "$(CURDIR)"/dist/*.whl && \
+		venv/bin/python leader.py && venv/bin/python leader_asyncio.py
+
+$(TOOLS): requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install -q --disable-pip-version-check -r requirements-dev.txt
+	touch $@

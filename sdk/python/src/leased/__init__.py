@@ -1,0 +1,69 @@
+"""Leases, leader election and fenced MongoDB writes through the leased service.
+
+`Client` is for threads and `aio.Client` for asyncio. Both renew on a thread of their own, and signal a loss
+before the service can grant the lease to anyone else. Only `Lease.write` is fenced: other effects of work
+that was paused can still land late.
+"""
+
+from leased import aio
+from leased._blocking import Client, Lease
+from leased._errors import (
+    ClosedError,
+    DuplicateKeyError,
+    ExpectationFailedError,
+    HolderBannedError,
+    InvalidFieldError,
+    JobCompletedError,
+    LeasedError,
+    LeaseDisabledError,
+    LeaseHeldError,
+    LeaseLostError,
+    NotAllowedError,
+    OverloadedError,
+    StoppedError,
+    UnauthenticatedError,
+    UnavailableError,
+    WriteError,
+    WriteRejectedError,
+    WriteTimeoutError,
+)
+from leased._fields import FOREVER
+from leased._operations import Delete, Insert, Operation, Replace, Result, Update
+from leased._state import EndReason, Event, EventType, LeaseState, Status, Tenure
+
+__all__ = [
+    "FOREVER",
+    "Client",
+    "ClosedError",
+    "Delete",
+    "DuplicateKeyError",
+    "EndReason",
+    "Event",
+    "EventType",
+    "ExpectationFailedError",
+    "HolderBannedError",
+    "Insert",
+    "InvalidFieldError",
+    "JobCompletedError",
+    "Lease",
+    "LeaseDisabledError",
+    "LeaseHeldError",
+    "LeaseLostError",
+    "LeaseState",
+    "LeasedError",
+    "NotAllowedError",
+    "Operation",
+    "OverloadedError",
+    "Replace",
+    "Result",
+    "Status",
+    "StoppedError",
+    "Tenure",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "Update",
+    "WriteError",
+    "WriteRejectedError",
+    "WriteTimeoutError",
+    "aio",
+]

@@ -1,0 +1,213 @@
+"""The client for threads."""
+
+import concurrent.futures
+import inspect
+import threading
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from leased._errors import LeasedError, StoppedError
+from leased._fields import DEFAULT_TTL, FOREVER, Seconds, check_seconds, check_terms, invalid
+from leased._holding import Holding
+from leased._operations import Operation, Result
+from leased._session import BaseClient, BaseLease, Session
+from leased._state import Event, LeaseState
+
+T = TypeVar("T")
+
+# A threading.Event has no callbacks, so it is polled.
+_STOP_POLL = 0.05
+
+
+class Lease(BaseLease):
+    """One tenure, renewed in the background until it is released or lost.
+
+    A thread cannot be interrupted, so the work must call `check`, `sleep` or `write` as it goes.
+    Leaving a `with` block releases the lease. If the block ended without an error, that completes the job
+    key, or raises LeaseLostError if the lease was lost in the meantime.
+    """
+
+    def __init__(self, session: Session, holding: Holding, stop: threading.Event | None) -> None:
+        super().__init__(session, holding)
+        self._stop = stop
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._conclude(finished=kind is None).result()
+
+    def check(self) -> None:
+        """Raises LeaseLostError if the lease is lost, or StoppedError if `stop` is set. It makes no call."""
+        super().check()
+        _check_stop(self._stop)
+
+    def sleep(self, duration: Seconds) -> None:
+        """Sleeps, but raises as `check` does as soon as there is cause."""
+        _wait(self._holding.ended, self._stop, check_seconds("duration", duration, 0))
+        self.check()
+
+    def write(self, *operations: Operation, complete_job: bool = False) -> list[Result]:
+        """Applies the operations whole or not at all, and only during this tenure.
+
+        With `complete_job`, the job key is completed in the same transaction.
+
+        Raises:
+            LeaseLostError: The tenure is over; nothing was applied.
+            WriteError: An operation was refused; nothing was applied.
+            UnavailableError: The outcome is unknown.
+        """
+        return self._results(_result(self._write(operations, complete_job)))
+
+    def set_value(self, value: str) -> None:
+        """Changes what the tenure advertises."""
+        _result(self._set_value(value))
+
+    def release(self, *, complete_job: bool = False) -> None:
+        """Ends the tenure. Call it once the work has stopped, also after a loss. It is safe to repeat."""
+        self._release(complete_job).result()
+
+
+class Client(BaseClient):
+    """A connection to the service, which threads can share. Close it, or use it in a `with` block."""
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def lead(
+        self,
+        name: str,
+        work: Callable[[Lease], T],
+        *,
+        holder: str | None = None,
+        ttl: Seconds = DEFAULT_TTL,
+        value: str = "",
+        lock_delay: Seconds = 0,
+        job_key: str = "",
+        stop: threading.Event | None = None,
+    ) -> T:
+        """Waits for the lease, calls work in this thread, releases, and returns what work returned.
+
+        If the tenure is lost, it waits for work to end, stands again and calls work again. Work that returns
+        completes the job key. The keywords are those of `acquire`.
+
+        Raises:
+            JobCompletedError: The job key is already complete.
+            StoppedError: `stop` was set. The lease was kept until work ended; the job is not completed.
+        """
+        if not callable(work) or inspect.iscoroutinefunction(work):
+            raise invalid("work", "must be a plain function; leased.aio.Client takes an async one")
+        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        try:
+            while True:
+                _check_stop(stop)
+                lease = Lease(self._session, _result(self._session.stand(campaign), stop), stop)
+                try:
+                    with lease:
+                        result = work(lease)
+                        if inspect.iscoroutine(result):
+                            result.close()
+                            raise invalid("work", "returned a coroutine, which only leased.aio.Client runs")
+                        # Work may have returned early because it saw the event.
+                        if not lease._holding.job_completed:
+                            _check_stop(stop)
+                        return result
+                except LeasedError as error:
+                    if not lease._stands_again(error):
+                        raise
+        finally:
+            self._session.withdraw(campaign)
+
+    def acquire(
+        self,
+        name: str,
+        *,
+        wait: Seconds = 0,
+        holder: str | None = None,
+        ttl: Seconds = DEFAULT_TTL,
+        value: str = "",
+        lock_delay: Seconds = 0,
+        job_key: str = "",
+        stop: threading.Event | None = None,
+    ) -> Lease:
+        """Starts a tenure, which the caller must release. Durations are seconds or timedeltas.
+
+        Args:
+            name: The lease's name.
+            wait: How long to wait in the queue, or FOREVER. The default is to try once.
+            holder: A label for people. The default is the host's name and the process id.
+            ttl: How long the service waits for a renewal, from 0.5 s to 24 h.
+            value: What the tenure advertises, such as an address.
+            lock_delay: How long the lease stays free if the tenure ends without a release.
+            job_key: Names one run of a job, which can be completed only once.
+            stop: Once set, ends the wait, and makes the lease's `check` and `sleep` raise StoppedError.
+
+        Raises:
+            LeaseHeldError: The lease was not granted in time.
+            JobCompletedError: The job key is already complete.
+            UnavailableError: No instance answered.
+        """
+        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        _check_stop(stop)
+        try:
+            return Lease(self._session, _result(self._session.acquire(campaign, wait), stop), stop)
+        except BaseException:
+            self._session.withdraw(campaign)
+            raise
+
+    def watch(
+        self,
+        name: str | None = None,
+        *,
+        prefix: str | None = None,
+        cursor: str = "",
+        stop: threading.Event | None = None,
+    ) -> Generator[Event, None, None]:
+        """Yields a snapshot of a name or a prefix, then every change, across failures of instances.
+
+        It starts after `cursor` if one is given, and raises StoppedError once `stop` is set.
+        """
+        watch = self._session.watch(name, prefix, cursor)
+        try:
+            while True:
+                _check_stop(stop)
+                yield _result(self._session.loop.submit(watch.next), stop)
+        finally:
+            self._session.unwatch(watch)
+
+    def get(self, name: str) -> LeaseState:
+        """Returns who holds a lease and who waits for it."""
+        return _result(self._session.get(name))
+
+    def check(self, name: str, generation: int) -> bool:
+        """Asks the service whether a tenure is current: for guarding resources other than MongoDB."""
+        return _result(self._session.check(name, generation))
+
+    def close(self) -> None:
+        """Ends the client's calls. A lease that is still held is signalled as lost, and lapses."""
+        self._session.close()
+
+
+def _result(future: Future[T], stop: threading.Event | None = None) -> T:
+    try:
+        _wait(future, stop, FOREVER)
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _wait(future: Future[Any], stop: threading.Event | None, duration: float) -> None:
+    deadline = time.monotonic() + duration
+    while not future.done() and (left := deadline - time.monotonic()) > 0:
+        _check_stop(stop)
+        concurrent.futures.wait([future], min(left, _STOP_POLL if stop else threading.TIMEOUT_MAX))
+
+
+def _check_stop(stop: threading.Event | None) -> None:
+    if stop and stop.is_set():
+        raise StoppedError("the stop event is set")

@@ -1,0 +1,99 @@
+"""Vets arguments by the API's limits, so that a mistake fails at once even with the service down."""
+
+import math
+import os
+import socket
+import unicodedata
+from dataclasses import dataclass
+from datetime import timedelta
+
+from leased._errors import InvalidFieldError
+
+Seconds = float | timedelta
+
+FOREVER = math.inf
+"""As `wait`: stay in the queue until the lease is granted."""
+
+DEFAULT_TTL = 30.0
+DEFAULT_RETRY_FOR = 30.0
+"""Outlasts a frozen MongoDB primary, which stops writes for about 21 s."""
+MAX_RETRY_FOR = 300
+"""Half the time for which the service remembers a request id."""
+
+_MAX_LABEL_BYTES = 256
+_MAX_VALUE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a caller asks of a tenure."""
+
+    name: str
+    holder: str
+    ttl: float
+    value: str
+    lock_delay: float
+    job_key: str
+
+
+def check_terms(
+    name: str, holder: str | None, ttl: Seconds, value: str, lock_delay: Seconds, job_key: str
+) -> Terms:
+    return Terms(
+        name=check_name(name),
+        holder=check_label("holder", f"{socket.gethostname()}:{os.getpid()}" if holder is None else holder),
+        ttl=check_seconds("ttl", ttl, 0.5, 24 * 3600),
+        value=check_value(value),
+        lock_delay=check_seconds("lock_delay", lock_delay, 0, 60),
+        job_key=check_label("job_key", job_key),
+    )
+
+
+def invalid(field: str, rule: str) -> InvalidFieldError:
+    return InvalidFieldError(f"{field} {rule}", {"field": field, "rule": rule})
+
+
+def check_name(name: str) -> str:
+    if not check_label("name", name):
+        raise invalid("name", "is required")
+    return name
+
+
+def check_label(field: str, text: str) -> str:
+    for character in check_text(field, text, _MAX_LABEL_BYTES):
+        if unicodedata.category(character) == "Cc":
+            raise invalid(field, f"must have no control characters, but has U+{ord(character):04X}")
+    return text
+
+
+def check_value(value: str) -> str:
+    return check_text("value", value, _MAX_VALUE_BYTES)
+
+
+def check_text(field: str, text: object, limit: float = math.inf) -> str:
+    if not isinstance(text, str):
+        raise invalid(field, f"must be a str, not {type(text).__name__}")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise invalid(field, "must be valid Unicode, but has a lone surrogate") from None
+    if size > limit:
+        raise invalid(field, f"must be at most {limit} bytes, not {size}")
+    return text
+
+
+def check_int64(field: str, number: object, least: int) -> int:
+    if isinstance(number, bool) or not isinstance(number, int) or not least <= number < 2**63:
+        raise invalid(field, f"must be a 64-bit integer of at least {least}, not {number!r}")
+    return number
+
+
+def check_seconds(field: str, duration: object, least: float, most: float = math.inf) -> float:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, bool) or not isinstance(duration, int | float):
+        raise invalid(field, f"must be seconds or a timedelta, not {type(duration).__name__}")
+    if not least <= duration <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise invalid(field, f"must be {bounds} seconds, not {duration}")
+    return duration

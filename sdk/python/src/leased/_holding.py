@@ -1,0 +1,223 @@
+"""One granted tenure: its renewals, its deadline, its writes and its end."""
+
+import asyncio
+import logging
+import random
+import threading
+import time
+from concurrent.futures import Future
+
+from google.protobuf.duration_pb2 import Duration
+
+from leased._errors import (
+    LeasedError,
+    LeaseLostError,
+    NotAllowedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from leased._fields import Terms, invalid
+from leased._instance import Instance
+from leased._route import ATTEMPT_LIMIT, Route
+from leased.v1 import lease_pb2
+from leased.v1 import lease_service_pb2 as api
+
+log = logging.getLogger("leased")
+
+# The 5 s that a write may run, and the 3 s that a frozen instance may hold it up.
+_WRITE_ATTEMPT_LIMIT = 8.0
+
+
+class Holding:
+    """`ended`, `loss`, `check` and `lose` work on any thread; the rest belongs to the client's loop."""
+
+    def __init__(self, terms: Terms, generation: int, route: Route, retry_for: float) -> None:
+        self.terms = terms
+        self.generation = generation
+        self.job_completed = False
+        self.was_lost = False
+        """Whether it ended against its holder's will."""
+        self.let_go = False
+        """Whether the holder has asked to release it."""
+        self.ended: Future[LeaseLostError] = Future()
+        self._route = route
+        self._retry_for = retry_for
+        # Leaves time for three more attempts, on other instances, before the deadline.
+        self._attempt_limit = min(terms.ttl / 4, ATTEMPT_LIMIT)
+        self._ending = threading.RLock()
+        self._deadline = self._renew_at = 0.0
+        self._last_failure: LeasedError | None = None
+        self._value: str | None = None
+        self._renewing = asyncio.Lock()
+        self._releasing = asyncio.Lock()
+        self._released = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def __str__(self) -> str:
+        return f"lease {self.terms.name!r} generation {self.generation}"
+
+    async def start(self, lease: lease_pb2.Lease, first_sent: float) -> None:
+        """Returns once the grant can be trusted, with renewals running."""
+        if time.monotonic() >= first_sent + _seconds(lease.renew_after):
+            first_sent, lease = await self._route.retry(
+                self._send_renewal, min(self.terms.ttl, self._retry_for)
+            )
+        self._trust(lease, first_sent)
+        self.check()
+        self._tasks = [asyncio.create_task(self._keep_renewing()), asyncio.create_task(self._keep_time())]
+        log.info("%s acquired", self)
+
+    @property
+    def loss(self) -> LeaseLostError | None:
+        """Why the tenure is over. Reads the clock, for the timer may not have run since a freeze."""
+        if not self.ended.done() and time.monotonic() >= self._deadline:
+            cause = f"; the last attempt said: {self._last_failure}" if self._last_failure else ""
+            self.lose(LeaseLostError(f"{self} was not renewed before its deadline{cause}"))
+        if not self.ended.done():
+            return None
+        # A copy, because a raised exception collects a traceback.
+        first = self.ended.result()
+        return LeaseLostError(str(first), first.details)
+
+    def check(self) -> None:
+        if loss := self.loss:
+            raise loss
+
+    def lose(self, cause: LeaseLostError) -> None:
+        with self._ending:
+            if self.ended.done():
+                return
+            self.was_lost = True
+            self.ended.set_result(cause)
+        log.warning("%s lost: %s", self, cause)
+
+    async def set_value(self, value: str) -> None:
+        self.check()
+        # Every later renewal carries the value too, which repairs an older copy that lands late.
+        self._value = value
+        await self._renew()
+
+    async def write(self, request: api.FencedWriteRequest) -> api.FencedWriteResponse:
+        self.check()
+        attempts = 0
+
+        async def attempt(instance: Instance) -> api.FencedWriteResponse:
+            nonlocal attempts
+            attempts += 1
+            return await instance.call(instance.writes.FencedWrite, request, _WRITE_ATTEMPT_LIMIT)
+
+        try:
+            # Retries go on after a loss: only the receipt can tell whether the first copy applied.
+            response = await self._route.retry(attempt, self._retry_for)
+        except (UnauthenticatedError, NotAllowedError) as error:
+            if attempts > 1:
+                raise UnavailableError(
+                    f"the write may have applied; its retry was denied: {error}"
+                ) from error
+            raise
+        except LeaseLostError as error:
+            self.lose(error)
+            raise
+        self.job_completed |= request.complete_job
+        return response
+
+    async def release(self, complete_job: bool) -> None:
+        """Also tells the service after a loss: a revoked tenure's successor waits to hear it."""
+        async with self._releasing:
+            if complete_job and not self.terms.job_key:
+                raise invalid("complete_job", "needs a lease that was acquired with a job_key")
+            complete_job = complete_job and not self.job_completed
+            if self._released and not complete_job:
+                return
+            self.let_go = True
+            with self._ending:
+                if not self.loss:
+                    self.ended.set_result(LeaseLostError(f"{self} was released", {"end_reason": "RELEASED"}))
+            for task in self._tasks:
+                task.cancel()
+            request = api.ReleaseRequest(
+                name=self.terms.name, generation=self.generation, complete_job=complete_job
+            )
+            await self._route.retry(
+                lambda instance: instance.call(instance.leases.Release, request, ATTEMPT_LIMIT),
+                # After one TTL the lease has lapsed anyway, but a completion is worth more.
+                self._retry_for if complete_job else min(self.terms.ttl, self._retry_for),
+            )
+            self._released = True
+            self.job_completed |= complete_job
+            log.info("%s released", self)
+
+    async def give_back(self) -> None:
+        """Releases where a failure must not hide the work's own outcome."""
+        try:
+            await self.release(complete_job=False)
+        except LeasedError as error:
+            log.warning("%s was not released and will lapse: %s", self, error)
+
+    async def conclude(self, finished: bool) -> None:
+        """Ends the tenure after its work.
+
+        Finished work completes the job key. It raises LeaseLostError if the tenure did not last as long.
+        """
+        try:
+            if finished and not self.let_go and not self.job_completed:
+                self.check()
+                if self.terms.job_key:
+                    await self.release(complete_job=True)
+        except LeaseLostError:
+            self.was_lost = True
+            raise
+        finally:
+            await self.give_back()
+
+    def _trust(self, lease: lease_pb2.Lease, sent: float) -> None:
+        self._deadline = sent + _seconds(lease.valid_for)
+        self._renew_at = sent + _seconds(lease.renew_after) * random.uniform(0.8, 1)
+        self._last_failure = None
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(self._deadline - time.monotonic())
+            if self.loss:
+                return
+
+    async def _keep_renewing(self) -> None:
+        while not self.loss:
+            await asyncio.sleep(self._renew_at - time.monotonic())
+            try:
+                await self._renew()
+            except LeaseLostError:
+                return
+            except LeasedError as error:
+                # A refusal, such as of the credential, may be mended before the deadline.
+                log.warning("%s was not renewed: %s", self, error)
+                self._renew_at = time.monotonic() + self._attempt_limit / 2
+
+    async def _renew(self) -> None:
+        async def attempt(instance: Instance) -> tuple[float, lease_pb2.Lease]:
+            self.check()
+            return await self._send_renewal(instance)
+
+        async with self._renewing:
+            try:
+                sent, lease = await self._route.retry(attempt, self._deadline - time.monotonic())
+            except LeaseLostError as error:
+                self.lose(error)
+                raise
+            # A reply that comes after the deadline brings nothing back.
+            self.check()
+            self._trust(lease, sent)
+            log.debug("%s renewed", self)
+
+    async def _send_renewal(self, instance: Instance) -> tuple[float, lease_pb2.Lease]:
+        request = api.RenewRequest(name=self.terms.name, generation=self.generation, value=self._value)
+        sent = time.monotonic()
+        try:
+            return sent, (await instance.call(instance.leases.Renew, request, self._attempt_limit)).lease
+        except LeasedError as error:
+            self._last_failure = error
+            raise
+
+
+def _seconds(duration: Duration) -> float:
+    return duration.ToNanoseconds() / 1e9

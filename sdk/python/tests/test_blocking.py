@@ -1,0 +1,131 @@
+import itertools
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from service import Service, eventually, hang, refuse
+
+import leased
+from leased.v1 import lease_service_pb2 as api
+
+INSERT = leased.Insert("bank", "payments", {})
+
+
+def test_the_deadline_passes_while_a_renewal_hangs(service: Service, client: leased.Client) -> None:
+    service.valid_for = 1
+    with client.acquire("a") as lease:
+        service.script["Renew"] = [hang] * 100
+        with pytest.raises(leased.LeaseLostError, match="deadline"):
+            lease.sleep(leased.FOREVER)
+        with pytest.raises(leased.LeaseLostError):
+            lease.write(INSERT)
+        lease.release()
+    assert service.requests("FencedWrite") == []
+
+
+def test_the_deadline_counts_from_the_sending(service: Service, client: leased.Client) -> None:
+    service.renew_after, service.valid_for = 30, 0.2
+    service.script["Acquire"] = [lambda _: time.sleep(0.3)]
+    with pytest.raises(leased.LeaseLostError):
+        client.acquire("a")
+    eventually(lambda: service.requests("Release"))
+
+
+def test_a_late_grant_is_renewed_before_it_is_used(service: Service, client: leased.Client) -> None:
+    service.script["Acquire"] = [lambda _: time.sleep(0.1)]
+    service.script["Renew"] = [refuse("LEASE_LOST")]
+    with client.acquire("a", wait=leased.FOREVER) as lease:
+        assert lease.generation == 2
+
+
+def test_a_refused_renewal_is_tried_again(service: Service, client: leased.Client) -> None:
+    with client.acquire("a", ttl=2) as lease:
+        service.script["Renew"] = [refuse("UNAUTHENTICATED")]
+        seen = len(service.requests("Renew"))
+        eventually(lambda: len(service.requests("Renew")) > seen + 2)
+        assert not lease.lost
+
+
+def test_a_block_that_missed_its_loss_raises(service: Service, client: leased.Client) -> None:
+    lease = client.acquire("a", job_key="today")
+    service.script["Renew"] = [refuse("LEASE_LOST", end_reason="REVOKED")]
+    with pytest.raises(leased.LeaseLostError) as raised, lease:
+        eventually(lambda: lease.lost)
+    assert raised.value.end_reason is leased.EndReason.REVOKED
+    assert [request.complete_job for request in service.requests("Release")] == [False]
+
+
+def test_lead_stands_again_if_the_job_could_not_be_completed(service: Service, client: leased.Client) -> None:
+    service.script["Release"] = [refuse("LEASE_LOST")]
+    assert client.lead("a", lambda lease: lease.generation, job_key="today") == 2
+
+
+def test_work_that_returns_on_stop_leaves_the_job_open(service: Service, client: leased.Client) -> None:
+    stop = threading.Event()
+    with pytest.raises(leased.StoppedError):
+        client.lead("a", lambda _: stop.set(), job_key="today", stop=stop)
+    assert [request.complete_job for request in service.requests("Release")] == [False]
+
+
+def test_an_interrupt_releases(service: Service, client: leased.Client) -> None:
+    def work(_: leased.Lease) -> None:
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        client.lead("a", work, job_key="today")
+    assert [request.complete_job for request in service.requests("Release")] == [False]
+    eventually(lambda: client.status("a") is leased.Status.IDLE)
+
+
+def test_retries_of_a_write_share_a_request_id(service: Service, client: leased.Client) -> None:
+    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse("OVERLOADED", retry_after_ms="10")]
+    with client.acquire("a") as lease:
+        lease.write(INSERT)
+        lease.write(INSERT)
+    first, second, third, other = (request.request_id for request in service.requests("FencedWrite"))
+    assert first == second == third != other
+
+
+def test_a_denied_retry_leaves_the_outcome_unknown(service: Service, client: leased.Client) -> None:
+    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse("NOT_ALLOWED")]
+    with client.acquire("a") as lease, pytest.raises(leased.UnavailableError, match="may have applied"):
+        lease.write(INSERT)
+
+
+def test_a_call_gives_up_after_retry_for(service: Service) -> None:
+    service.script["Get"] = [refuse("STORE_UNAVAILABLE")] * 100
+    with leased.Client(service.endpoint, retry_for=0.2) as client, pytest.raises(leased.UnavailableError):
+        client.get("a")
+
+
+def test_close_signals_holders_and_hands_back_for_waiters(service: Service, client: leased.Client) -> None:
+    lease = client.acquire("held")
+    service.script["Acquire"] = [hang]
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(client.acquire, "wanted", wait=leased.FOREVER)
+        eventually(lambda: len(service.requests("Acquire")) == 2)
+        client.close()
+        assert isinstance(waiting.exception(), leased.ClosedError)
+    assert lease.lost
+    assert [request.name for request in service.requests("Release")] == ["wanted"]
+    with pytest.raises(leased.ClosedError):
+        client.get("held")
+
+
+def test_a_forked_child_cannot_use_the_client(client: leased.Client, monkeypatch: pytest.MonkeyPatch) -> None:
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "getpid", lambda: 0)
+        with pytest.raises(leased.ClosedError, match="fork"):
+            client.acquire("a")
+
+
+def test_watch_resumes_but_not_inside_a_snapshot(service: Service, client: leased.Client) -> None:
+    begin = api.WatchResponse(type=api.EVENT_TYPE_SNAPSHOT_BEGIN)
+    end = api.WatchResponse(type=api.EVENT_TYPE_SNAPSHOT_END, cursor="1")
+    from_the_future = api.WatchResponse(type=api.EventType.ValueType(99), cursor="2")
+    service.streams = [[begin, end, from_the_future], [begin], [begin, end]]
+    types = [event.type.name for event in itertools.islice(client.watch("a"), 5)]
+    assert types == ["SNAPSHOT_BEGIN", "SNAPSHOT_END", "SNAPSHOT_BEGIN", "SNAPSHOT_BEGIN", "SNAPSHOT_END"]
+    assert [request.cursor for request in service.requests("Watch")] == ["", "2", ""]
