@@ -1,0 +1,38 @@
+# `make test` needs only Go. `make tools` installs what the other targets need.
+TOOLS := .tools/conda
+export PATH := $(CURDIR)/$(TOOLS)/bin:$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: test integration faults generate lint baseline tools
+
+test:
+	go test ./...
+
+# The tests that need more than Go, and none of the others.
+integration:
+	.ci/integration
+
+# Over half an hour. Pass flags as in: make faults FLAGS='-seed 7 -mongodb 7.0.34'
+faults:
+	go test -tags faults -count=1 -timeout 2h -v ./internal/faults -long $(FLAGS)
+
+generate:
+	buf generate
+	$(MAKE) -C sdk generate
+
+lint:
+	buf lint
+	buf breaking --against proto/baseline.binpb
+	golangci-lint run ./...
+	cd bench && golangci-lint run ./...
+	shellcheck .ci/run .ci/integration .ci/faults .ci/sdk
+
+# Records today's API as the one that later changes must not break.
+baseline:
+	buf build --exclude-source-info -o proto/baseline.binpb
+
+tools: $(TOOLS)/installed
+
+$(TOOLS)/installed: .ci/tools.txt
+	rm -rf "$(TOOLS)"
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(TOOLS)" --override-channels --channel conda-forge --file .ci/tools.txt
+	touch "$@"
