@@ -1,0 +1,133 @@
+// Gets a tenure, and leaves none behind if it gives up.
+
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+
+import { type LeasedError, LeaseLostError, unavailable, UnavailableError } from "./errors.js";
+import type { Lease as Grant } from "./gen/leased/v1/lease.js";
+import { type AcquireRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
+import { healthCheck, type Instance } from "./instance.js";
+import { type AcquireOptions, checkAcquire, defaultTtlMs } from "./options.js";
+import { Scope } from "./signals.js";
+import { Tenure } from "./tenure.js";
+import { clamp, jitter, now, sleep, toDuration } from "./time.js";
+import { attemptMs, patienceMs, required, type Transport } from "./transport.js";
+
+/** The API has no "forever", so this stands for it. */
+const longestWaitMs = 100 * 365 * 86_400_000;
+/** Together well under the 10 s for which the service keeps a waiter's place. */
+const probeIntervalMs = 1000;
+const probeTimeoutMs = 2000;
+/** Bounds how long a cancellation takes when the service is down. */
+const handBackMs = 2000;
+
+/** Hears undefined when the service answers, and the error when no instance does. */
+export type ContactListener = (error: LeasedError | undefined) => void;
+
+export async function acquire(
+  transport: Transport,
+  name: string,
+  options: AcquireOptions,
+  onContact: ContactListener = () => undefined,
+): Promise<Tenure> {
+  checkAcquire(name, options);
+  const waitUntil = now() + (options.waitMs ?? 0);
+  for (;;) {
+    try {
+      return await acquireOnce(transport, name, options, waitUntil, onContact);
+    } catch (error) {
+      // The tenure ended before the client could use it. That takes a new request.
+      if (!(error instanceof LeaseLostError) || now() >= waitUntil + patienceMs) throw error;
+    }
+  }
+}
+
+async function acquireOnce(
+  transport: Transport,
+  name: string,
+  options: AcquireOptions,
+  waitUntil: number,
+  onContact: ContactListener,
+): Promise<Tenure> {
+  const { signal } = options;
+  signal?.throwIfAborted();
+  const request: AcquireRequest = {
+    name,
+    holder: options.holder ?? `${hostname()}:${process.pid}`,
+    ttl: toDuration(options.ttlMs ?? defaultTtlMs),
+    wait: undefined,
+    requestId: randomUUID(),
+    value: options.value ?? "",
+    lockDelay: toDuration(options.lockDelayMs ?? 0),
+    jobKey: options.jobKey ?? "",
+  };
+  const sentAt = now();
+  const giveUpAt = Math.max(waitUntil, sentAt + patienceMs);
+  const retry = { until: () => giveUpAt, signal, onFailure: onContact };
+  let grant: Grant | undefined;
+  try {
+    grant = await transport.retry(name, retry, (instance, stop) =>
+      queue(instance, request, clamp(waitUntil - now(), 0, longestWaitMs), stop, onContact),
+    );
+    const tenure = new Tenure(transport, grant, sentAt, options.guardMs);
+    await tenure.start(signal);
+    return tenure;
+  } catch (error) {
+    if (grant || signal?.aborted || error instanceof UnavailableError) {
+      await handBack(transport, request, grant);
+    }
+    throw error;
+  }
+}
+
+async function queue(
+  instance: Instance,
+  request: AcquireRequest,
+  waitMs: number,
+  signal: AbortSignal,
+  onContact: ContactListener,
+): Promise<Grant> {
+  const scope = new Scope(signal);
+  if (waitMs > 0) void probe(instance, scope, onContact);
+  try {
+    const { lease } = await instance.call(
+      LeaseServiceService.acquire,
+      { ...request, wait: toDuration(waitMs) },
+      waitMs + attemptMs,
+      scope.signal,
+    );
+    return required(lease, "lease");
+  } finally {
+    scope.close();
+  }
+}
+
+/** A queue is as silent as a frozen instance. This tells them apart, and aborts for the latter. */
+async function probe(instance: Instance, scope: Scope, onContact: ContactListener): Promise<void> {
+  try {
+    while (await instance.call(healthCheck, undefined, probeTimeoutMs, scope.signal)) {
+      if (!scope.signal.aborted) onContact(undefined);
+      await sleep(jitter(probeIntervalMs), scope.signal);
+    }
+    scope.abort(unavailable(`${instance.address} is draining or cannot reach MongoDB`));
+  } catch (error) {
+    scope.abort(error);
+  }
+}
+
+/** Releases what the request was granted, if anything. A replay that does not wait finds out. */
+async function handBack(
+  transport: Transport,
+  request: AcquireRequest,
+  known: Grant | undefined,
+): Promise<void> {
+  try {
+    const grant =
+      known ?? (await transport.call(LeaseServiceService.acquire, request, handBackMs)).lease;
+    const { name, generation } = required(grant, "lease");
+    const release = { name, generation, completeJob: false };
+    await transport.call(LeaseServiceService.release, release, handBackMs);
+  } catch {
+    // Either nothing was granted, or it lapses within one TTL.
+  }
+}

@@ -1,0 +1,65 @@
+import { acquire } from "./acquire.js";
+import type { LeaseState } from "./gen/leased/v1/lease.js";
+import { LeaseServiceService, type WatchResponse } from "./gen/leased/v1/lease_service.js";
+import { lead, type LeadOptions, type Work } from "./lead.js";
+import { Lease } from "./lease.js";
+import { type AcquireOptions, checkInt64, checkName, type ClientOptions } from "./options.js";
+import { required, Transport } from "./transport.js";
+import { watch, type WatchOptions } from "./watch.js";
+
+/** A client of one leased service. One is enough for a process. It connects when first used. */
+export class Client implements Disposable {
+  readonly #transport: Transport;
+
+  /** endpoints holds the HOST:PORT of each instance. */
+  constructor(endpoints: readonly string[], options: ClientOptions = {}) {
+    this.#transport = new Transport(endpoints, options);
+  }
+
+  /**
+   * Waits for the lease, runs the work, releases, and returns or throws what the work did. Only if
+   * the tenure was lost does it stand again and run the work anew.
+   *
+   * Work that returns without having been told to stop completes the job key. If that key is
+   * already complete, lead throws JobCompletedError.
+   */
+  lead<Result>(name: string, work: Work<Result>, options: LeadOptions = {}): Promise<Result> {
+    return lead(this.#transport, name, work, options);
+  }
+
+  /** Gets a lease that the caller must release, or throws LeaseHeldError once the wait is over. */
+  async acquire(name: string, options: AcquireOptions = {}): Promise<Lease> {
+    return new Lease(await acquire(this.#transport, name, options));
+  }
+
+  /**
+   * Gives a snapshot, then every change once, and heartbeats. It resumes by itself after a failure;
+   * where it cannot, a new snapshot begins. Leave the loop or abort the signal to end it.
+   */
+  watch(options: WatchOptions = {}): AsyncGenerator<WatchResponse, void> {
+    return watch(this.#transport, options);
+  }
+
+  /** Who holds a lease, and who waits for it. */
+  async get(name: string): Promise<LeaseState> {
+    checkName(name);
+    const { state } = await this.#transport.call(LeaseServiceService.get, { name });
+    return required(state, "state");
+  }
+
+  /** Whether a tenure was current at some moment during the call. */
+  async check(name: string, generation: bigint): Promise<boolean> {
+    checkName(name);
+    checkInt64("generation", generation);
+    return (await this.#transport.call(LeaseServiceService.check, { name, generation })).current;
+  }
+
+  /** Ends every call. Leases still held are signalled as lost and left to lapse, so release first. */
+  close(): void {
+    this.#transport.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}

@@ -1,0 +1,156 @@
+// The connections to one leased process.
+
+import * as grpc from "@grpc/grpc-js";
+
+import { invalidField } from "./errors.js";
+import {
+  LeaseServiceService,
+  type WatchRequest,
+  type WatchResponse,
+} from "./gen/leased/v1/lease_service.js";
+import type { ClientOptions } from "./options.js";
+import { fromStatus } from "./status.js";
+import { now } from "./time.js";
+
+export interface Method<Request, Response> {
+  path: string;
+  requestSerialize: (request: Request) => Buffer;
+  responseDeserialize: (bytes: Buffer) => Response;
+}
+
+/**
+ * A failure replaces a connection that is older than this. gRPC takes 13 s to give up on one that
+ * has gone silent, and never gives up on a handshake.
+ */
+const redialMs = 2000;
+
+const channelOptions: grpc.ChannelOptions = {
+  // gRPC's own reconnect backoff grows to two minutes, far past a TTL.
+  "grpc.initial_reconnect_backoff_ms": 50,
+  "grpc.max_reconnect_backoff_ms": 1000,
+  "grpc.keepalive_time_ms": 10_000,
+  "grpc.keepalive_timeout_ms": 3000,
+  "grpc.keepalive_permit_without_calls": 1,
+  "grpc.max_receive_message_length": 64 << 20,
+  "grpc.use_local_subchannel_pool": 1,
+};
+
+/** The standard health check. Its request is empty, and 08 01 is the encoding of SERVING. */
+export const healthCheck: Method<undefined, boolean> = {
+  path: "/grpc.health.v1.Health/Check",
+  requestSerialize: () => Buffer.alloc(0),
+  responseDeserialize: (bytes) => bytes[0] === 8 && bytes[1] === 1,
+};
+
+export class Instance {
+  /** When a call to it last went unanswered. */
+  failedAt = -Infinity;
+  readonly #metadata = new grpc.Metadata();
+  // Writes and watches have a connection of their own, so that no renewal queues behind them.
+  readonly #connections = new Map<"control" | "data", { client: grpc.Client; madeAt: number }>();
+  readonly #credentials: grpc.ChannelCredentials;
+
+  constructor(
+    readonly address: string,
+    { tls, credential }: ClientOptions,
+  ) {
+    const [, host, port] = /^([\w.-]+|\[[\da-f:.]+\]):(\d+)$/i.exec(address) ?? [];
+    if (!host || Number(port) < 1 || Number(port) > 65_535) {
+      throw invalidField("endpoints", `must each be HOST:PORT, not ${JSON.stringify(address)}`);
+    }
+    if (credential !== undefined) {
+      if (!/^[!-~]+$/.test(credential)) {
+        throw invalidField("credential", "must be printable ASCII with no spaces or line breaks");
+      }
+      if (!tls && !/^(localhost|127(\.\d+){3}|\[::1\])$/.test(host)) {
+        throw invalidField("credential", `needs TLS to be sent to ${address}`);
+      }
+      this.#metadata.set("authorization", `Bearer ${credential}`);
+    }
+    this.#credentials = channelCredentials(tls);
+  }
+
+  /** Makes one attempt. It throws the signal's reason, or a LeasedError. */
+  async call<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    timeoutMs: number,
+    signal: AbortSignal,
+  ): Promise<Response> {
+    signal.throwIfAborted();
+    const client = this.#connect(
+      method.path === LeaseServiceService.fencedWrite.path ? "data" : "control",
+    );
+    return new Promise((resolve, reject) => {
+      const cancel = (): void => {
+        reject(signal.reason as Error);
+        call.cancel();
+      };
+      // A gRPC deadline is a wall-clock time here, whereas a timer is monotonic.
+      const expire = (): void => {
+        const details = `timed out after ${Math.round(timeoutMs)} ms`;
+        const metadata = new grpc.Metadata();
+        reject(
+          fromStatus({ code: grpc.status.DEADLINE_EXCEEDED, details, metadata }, this.address),
+        );
+        call.cancel();
+      };
+      const call = client.makeUnaryRequest(
+        method.path,
+        method.requestSerialize,
+        method.responseDeserialize,
+        request,
+        this.#metadata.clone(),
+        (error, response) => {
+          clearTimeout(timer);
+          signal.removeEventListener("abort", cancel);
+          if (error) reject(fromStatus(error, this.address));
+          else resolve(response as Response);
+        },
+      );
+      const timer = timeoutMs < 2 ** 31 ? setTimeout(expire, timeoutMs) : undefined;
+      signal.addEventListener("abort", cancel);
+    });
+  }
+
+  watch(request: WatchRequest): grpc.ClientReadableStream<WatchResponse> {
+    const { path, requestSerialize, responseDeserialize } = LeaseServiceService.watch;
+    return this.#connect("data").makeServerStreamRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      request,
+      this.#metadata.clone(),
+    );
+  }
+
+  close(): void {
+    for (const { client } of this.#connections.values()) client.close();
+  }
+
+  #connect(lane: "control" | "data"): grpc.Client {
+    const current = this.#connections.get(lane);
+    if (current && this.failedAt < current.madeAt + redialMs) return current.client;
+    // Calls that are under way on the old connection go on.
+    current?.client.close();
+    const client = new grpc.Client(`dns:${this.address}`, this.#credentials, channelOptions);
+    this.#connections.set(lane, { client, madeAt: now() });
+    return client;
+  }
+}
+
+function channelCredentials(tls: ClientOptions["tls"]): grpc.ChannelCredentials {
+  if (!tls) return grpc.credentials.createInsecure();
+  const [ca, key, cert] = [tls.ca, tls.key, tls.cert].map((pem) => {
+    if (pem === undefined) return null;
+    const bytes = Buffer.from(pem);
+    if (!bytes.includes("-----BEGIN"))
+      throw invalidField("tls", "takes PEM text, not paths or DER");
+    return bytes;
+  });
+  try {
+    return grpc.credentials.createSsl(ca, key, cert);
+  } catch (error) {
+    throw invalidField("tls", `cannot be used: ${String(error)}`, error);
+  }
+}

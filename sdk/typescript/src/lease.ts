@@ -1,0 +1,93 @@
+import { invalidField, isTransient } from "./errors.js";
+import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
+import type { Operation, OperationResult } from "./operations.js";
+import { checkValue } from "./options.js";
+import type { Tenure } from "./tenure.js";
+import { clamp } from "./time.js";
+import { write } from "./write.js";
+
+export interface CompleteOptions {
+  /** Also completes the tenure's job key, atomically. */
+  completeJob?: boolean;
+}
+
+/** One tenure. It renews itself, and keeps the process alive, until it is released or lost. */
+export class Lease implements AsyncDisposable {
+  readonly name: string;
+  readonly holder: string;
+  /** The fencing token. */
+  readonly generation: bigint;
+  /** Aborts, with a LeaseLostError, when the tenure ends. Reading it checks the deadline. */
+  readonly signal: AbortSignal;
+  readonly #tenure: Tenure;
+  #lastValueChange: Promise<unknown> = Promise.resolve();
+  #released = false;
+
+  constructor(tenure: Tenure) {
+    this.#tenure = tenure;
+    this.name = tenure.grant.name;
+    this.holder = tenure.grant.holder;
+    this.generation = tenure.grant.generation;
+    this.signal = tenure.signal;
+  }
+
+  /** Whether the holder may still work. Once false, it stays false. */
+  get held(): boolean {
+    return !this.#tenure.loss();
+  }
+
+  /** How long the holder may work if no further renewal succeeds. */
+  get timeLeftMs(): number {
+    return this.#tenure.timeLeftMs;
+  }
+
+  /**
+   * Applies the operations whole or not at all, and only during the tenure. UnavailableError means
+   * that the outcome is unknown; after any other error nothing was applied.
+   */
+  async write(
+    operations: Operation | readonly Operation[],
+    options: CompleteOptions = {},
+  ): Promise<OperationResult[]> {
+    return write(this.#tenure, [operations].flat(), this.#completes(options));
+  }
+
+  /** Changes what the tenure advertises. Calls take effect in order. */
+  async setValue(value: string): Promise<void> {
+    checkValue(value);
+    const change = this.#lastValueChange.then(() => this.#tenure.renew(value));
+    this.#lastValueChange = change.catch(() => undefined);
+    await change;
+  }
+
+  /**
+   * Ends the tenure. Call it once the work has stopped, even after a loss: it lets the successor of
+   * a revoked holder start early. With completeJob, LeaseLostError means that the job is not complete.
+   */
+  async release(options: CompleteOptions = {}): Promise<void> {
+    const completeJob = this.#completes(options);
+    if (this.#released && !completeJob) return;
+    // An unreleased lease lapses by itself, but an uncompleted job runs again: that is worth a wait.
+    const withinMs = clamp(this.timeLeftMs, 2000, completeJob ? 30_000 : 5000);
+    this.#tenure.endBecause("it was released", { end_reason: "RELEASED" });
+    const request = { name: this.name, generation: this.generation, completeJob };
+    await this.#tenure.transport.call(LeaseServiceService.release, request, withinMs);
+    this.#released = true;
+  }
+
+  /** Releases. If the service cannot be reached, the lease is left to lapse. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await this.release();
+    } catch (error) {
+      if (!isTransient(error) && !this.#tenure.transport.closed.aborted) throw error;
+    }
+  }
+
+  #completes({ completeJob = false }: CompleteOptions): boolean {
+    if (completeJob && !this.#tenure.grant.jobKey) {
+      throw invalidField("complete_job", "needs a lease that was acquired with a job key");
+    }
+    return completeJob;
+  }
+}

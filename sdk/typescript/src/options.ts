@@ -1,0 +1,89 @@
+// What callers may set, and the checks that spare them a round trip to learn of a mistake.
+
+import { invalidField } from "./errors.js";
+
+/** PEM text, not paths. */
+export interface TlsOptions {
+  /** The authorities to trust; Node's own by default. */
+  ca?: string | Uint8Array;
+  /** The client's certificate chain and key, for mutual TLS. */
+  cert?: string | Uint8Array;
+  key?: string | Uint8Array;
+}
+
+export interface ClientOptions {
+  /** Turns TLS on. An empty object trusts Node's own authorities. */
+  tls?: TlsOptions;
+  /** A bearer credential. Without TLS it is sent only to loopback addresses. */
+  credential?: string;
+}
+
+export interface LeaseOptions {
+  /** A label for people; the host name and process id by default. It proves nothing. */
+  holder?: string;
+  /** From 500 ms to 24 h; 30 s by default. */
+  ttlMs?: number;
+  /** How long before the TTL the client gives the lease up: up to half of it, a tenth by default. */
+  guardMs?: number;
+  /** What the holder advertises, such as its address; at most 4 KiB. */
+  value?: string;
+  /** Keeps the lease free this long after a tenure that was not released; at most 1 minute. */
+  lockDelayMs?: number;
+  /** Names one run of a job, which can be completed only once. */
+  jobKey?: string;
+}
+
+export interface AcquireOptions extends LeaseOptions {
+  /** How long to queue, up to Infinity. By default acquire tries once. */
+  waitMs?: number;
+  /** Cancels the wait. It has no effect on a lease that has been returned. */
+  signal?: AbortSignal;
+}
+
+export const defaultTtlMs = 30_000;
+
+export function checkAcquire(name: string, options: AcquireOptions): void {
+  checkName(name);
+  checkLabel("holder", options.holder ?? "");
+  checkLabel("job_key", options.jobKey ?? "");
+  checkValue(options.value ?? "");
+  const ttlMs = options.ttlMs ?? defaultTtlMs;
+  checkRange("ttl", ttlMs, 500, 86_400_000);
+  checkRange("guard", options.guardMs ?? 1, 1, ttlMs / 2);
+  checkRange("lock_delay", options.lockDelayMs ?? 0, 0, 60_000);
+  checkRange("wait", options.waitMs ?? 0, 0, Infinity);
+}
+
+export function checkName(name: string): void {
+  if (!name) throw invalidField("name", "is required");
+  checkLabel("name", name);
+}
+
+export function checkLabel(field: string, text: string): void {
+  checkText(field, text, 256);
+  if (/\p{Cc}/u.test(text)) throw invalidField(field, "must have no control characters");
+}
+
+export function checkValue(value: string): void {
+  checkText("value", value, 4096);
+}
+
+export function checkInt64(field: string, value: unknown): asserts value is bigint {
+  if (typeof value !== "bigint" || value < 0n || value >= 2n ** 63n) {
+    throw invalidField(field, `must be a bigint from 0 to 2^63 - 1, not ${String(value)}`);
+  }
+}
+
+function checkText(field: string, text: unknown, limit: number): void {
+  if (typeof text !== "string") throw invalidField(field, `must be a string, not ${typeof text}`);
+  // Encoding would replace a lone surrogate, and so make two names one.
+  if (/\p{Cs}/u.test(text)) throw invalidField(field, "must be well-formed Unicode");
+  const bytes = Buffer.byteLength(text);
+  if (bytes > limit) throw invalidField(field, `must be at most ${limit} bytes, not ${bytes}`);
+}
+
+function checkRange(field: string, ms: unknown, least: number, most: number): void {
+  if (typeof ms !== "number" || !(ms >= least && ms <= most)) {
+    throw invalidField(field, `must be a number of ms from ${least} to ${most}, not ${String(ms)}`);
+  }
+}

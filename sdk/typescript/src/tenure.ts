@@ -1,0 +1,141 @@
+// The clock of one tenure: its renewals, its deadline and its end.
+
+import { LeaseLostError } from "./errors.js";
+import type { Lease as Grant } from "./gen/leased/v1/lease.js";
+import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
+import { refreshOnRead, Scope } from "./signals.js";
+import { clamp, jitter, now, sleep, toMs } from "./time.js";
+import { attemptMs, required, type Transport } from "./transport.js";
+
+export class Tenure {
+  /** When the client noticed the end. */
+  endedAt = Infinity;
+  /** Whether a write has completed the job key. */
+  jobCompleted = false;
+  readonly #ended = new Scope();
+  #loss: LeaseLostError | undefined;
+  #deadline = -Infinity;
+  #renewAt = -Infinity;
+  #timer: NodeJS.Timeout | undefined;
+  #lastFailure: unknown;
+
+  /** sentAt is when the Acquire was first sent. */
+  constructor(
+    readonly transport: Transport,
+    readonly grant: Grant,
+    sentAt: number,
+    readonly guardMs: number | undefined,
+  ) {
+    this.#extend(grant, sentAt);
+  }
+
+  /** Aborts, with a LeaseLostError, when the tenure ends. */
+  get signal(): AbortSignal {
+    return this.#ended.signal;
+  }
+
+  get timeLeftMs(): number {
+    return this.loss() ? 0 : Math.max(this.#deadline - now(), 0);
+  }
+
+  /** Why the tenure is over, if it is. This reads the clock, because the timer may be late. */
+  loss(): LeaseLostError | undefined {
+    if (!this.#loss && now() >= this.#deadline) {
+      this.endBecause("no renewal succeeded before its deadline", {}, this.#lastFailure);
+    }
+    return this.#loss;
+  }
+
+  /** Starts renewing. A grant that comes late, as after a queue, is first renewed once. */
+  async start(signal: AbortSignal | undefined): Promise<void> {
+    const giveUpAt = now() + toMs(this.grant.ttl);
+    while (now() >= this.#renewAt) {
+      const { grant, sentAt } = await this.#send(undefined, () => giveUpAt, signal);
+      this.#extend(grant, sentAt);
+      if (now() < this.#deadline || now() >= giveUpAt) break;
+    }
+    this.transport.closed.addEventListener("abort", this.#onClose);
+    if (this.transport.closed.aborted) this.#onClose();
+    refreshOnRead(this.signal, () => this.loss());
+    this.#watchDeadline();
+    if (this.#loss) throw this.#loss;
+    void this.#keepRenewing();
+  }
+
+  async renew(value?: string): Promise<void> {
+    try {
+      const { grant, sentAt } = await this.#send(value, () => Infinity, this.signal);
+      // A reply that comes after the deadline is too late: the work may have seen the loss.
+      this.signal.throwIfAborted();
+      this.#extend(grant, sentAt);
+      this.#lastFailure = undefined;
+    } catch (error) {
+      if (error instanceof LeaseLostError) this.end(error);
+      throw this.#loss ?? error;
+    }
+  }
+
+  end(loss: LeaseLostError): void {
+    if (this.#loss) return;
+    this.#loss = loss;
+    this.endedAt = now();
+    clearTimeout(this.#timer);
+    this.transport.closed.removeEventListener("abort", this.#onClose);
+    this.#ended.abort(loss);
+  }
+
+  endBecause(why: string, details: Record<string, string>, cause?: unknown): void {
+    const { name, generation } = this.grant;
+    const message = `generation ${generation} of lease ${JSON.stringify(name)} is over: ${why}`;
+    const all = { generation: String(generation), ...details };
+    this.end(new LeaseLostError("LEASE_LOST", message, all, { cause }));
+  }
+
+  readonly #onClose = (): void => {
+    this.endBecause("the client was closed", {});
+  };
+
+  readonly #watchDeadline = (): void => {
+    if (!this.loss()) this.#timer = setTimeout(this.#watchDeadline, this.#deadline - now());
+  };
+
+  async #keepRenewing(): Promise<void> {
+    while (!this.loss()) {
+      await sleep(this.#renewAt - now(), this.signal);
+      try {
+        await this.renew();
+      } catch (error) {
+        // A refusal such as UNAUTHENTICATED may be put right in time. Only the end stops this loop.
+        this.#lastFailure = error;
+        this.#renewAt = now() + jitter(toMs(this.grant.renewAfter) / 2);
+      }
+    }
+  }
+
+  // Each attempt is a request of its own, so the time counts from the one that succeeded.
+  #send(
+    value: string | undefined,
+    until: () => number,
+    signal: AbortSignal | undefined,
+  ): Promise<{ grant: Grant; sentAt: number }> {
+    const { name, generation, ttl } = this.grant;
+    // A quarter of the TTL leaves time to try two more instances before the deadline.
+    const timeoutMs = clamp(toMs(ttl) / 4, 200, attemptMs);
+    const onFailure = (error: unknown): void => {
+      this.#lastFailure = error;
+    };
+    return this.transport.retry(name, { until, signal, onFailure }, async (instance, stop) => {
+      const sentAt = now();
+      const request = { name, generation, value };
+      const reply = await instance.call(LeaseServiceService.renew, request, timeoutMs, stop);
+      return { grant: required(reply.lease, "lease"), sentAt };
+    });
+  }
+
+  #extend(grant: Grant, sentAt: number): void {
+    const validFor =
+      this.guardMs === undefined ? toMs(grant.validFor) : toMs(grant.ttl) - this.guardMs;
+    this.#deadline = Math.max(this.#deadline, sentAt + validFor);
+    this.#renewAt = sentAt + jitter(toMs(grant.renewAfter));
+  }
+}

@@ -1,0 +1,55 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { deserialize } from "bson";
+
+import { Client, Collection } from "../src/index.js";
+import { setUp } from "./service.js";
+
+const payments = new Collection("bank", "payments");
+
+test("bad input is refused by field before anything is sent", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  const cycle: Record<string, unknown> = {};
+  cycle.self = cycle;
+  const cases: [string, () => unknown][] = [
+    ["endpoints", () => new Client([])],
+    ["endpoints", () => new Client(["http://localhost:7420"])],
+    ["credential", () => new Client(["localhost:7420"], { credential: "secret\n" })],
+    ["credential", () => new Client(["leased.invalid:7420"], { credential: "secret" })],
+    ["tls", () => new Client(["localhost:7420"], { tls: { ca: "ca.pem" } })],
+    ["name", () => client.acquire("")],
+    ["name", () => client.acquire("a\nb")],
+    ["name", () => client.acquire("\ud800")],
+    ["name", () => client.lead("é".repeat(129), () => undefined)],
+    ["ttl", () => client.acquire("job", { ttlMs: 499 })],
+    ["ttl", () => client.acquire("job", { ttlMs: NaN })],
+    ["guard", () => client.acquire("job", { ttlMs: 1000, guardMs: 501 })],
+    ["wait", () => client.acquire("job", { waitMs: -1 })],
+    ["generation", () => client.check("job", 7 as unknown as bigint)],
+    ["prefix", () => client.watch({ name: "a", prefix: "b" }).next()],
+    ["value", () => lease.setValue("x".repeat(4097))],
+    ["complete_job", () => lease.release({ completeJob: true })],
+    ["operations", () => lease.write([])],
+    ["operations", () => lease.write(payments.insert({ text: "x".repeat(4 << 20) }))],
+    ["document", () => payments.insert(cycle)],
+    ["document", () => payments.insert({ amounts: [2n ** 63n] })],
+    ["document", () => payments.insert({ at: new Date(NaN) })],
+    ["filter", () => payments.deleteMany({ _id: () => 1 })],
+    ["expect_matched", () => payments.delete({}, { expectMatched: 0.5 })],
+  ];
+  for (const [field, call] of cases) {
+    const expected = { name: "InvalidFieldError", field };
+    await assert.rejects(Promise.resolve().then(call), expected, call.toString());
+  }
+  assert.equal(lease.held, true);
+  assert.equal(service.acquire.requests.length, 1);
+  assert.equal(service.write.requests.length, 0);
+});
+
+test("an undefined value does not widen a filter to every document", () => {
+  const filter = payments.deleteMany({ _id: undefined }).delete?.filter?.bson;
+  assert.ok(filter);
+  assert.deepEqual(deserialize(filter), { _id: null });
+});

@@ -1,0 +1,59 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { Collection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
+import { eventually, refusal, setUp, silence } from "./service.js";
+
+const insert = new Collection("bank", "payments").insert({});
+
+test("an unknown outcome is retried as the same request", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(new Error("connection reset"), refusal("STORE_UNAVAILABLE"));
+  assert.equal((await lease.write(insert))[0]?.inserted, 1);
+  const [first, ...copies] = service.write.requests;
+  assert.ok(first?.requestId);
+  assert.deepEqual(copies, [first, first]);
+});
+
+for (const reason of ["NOT_ALLOWED", "UNAUTHENTICATED", "WRITE_REJECTED", "INVALID_FIELD"]) {
+  test(`${reason} is definite only if no earlier copy may have applied`, async (t) => {
+    const { service, client } = await setUp(t);
+    const lease = await client.acquire("job");
+    service.write.next.push(refusal("OVERLOADED"), refusal(reason));
+    await assert.rejects(lease.write(insert), { reason });
+    service.write.next.push(refusal("STORE_UNAVAILABLE"), refusal(reason));
+    await assert.rejects(lease.write(insert), UnavailableError);
+  });
+}
+
+test("a refusal from the receipts is definite, and a stale one ends the tenure", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(new Error("reset"), refusal("DUPLICATE_KEY", { operation: "0" }));
+  await assert.rejects(lease.write(insert), (e) => e instanceof WriteError && e.operation === 0);
+  assert.equal(lease.held, true);
+  service.write.next.push(new Error("reset"), refusal("STALE_GENERATION"));
+  await assert.rejects(lease.write(insert), LeaseLostError);
+  assert.equal(lease.held, false);
+});
+
+test("a write under way when the tenure ends still learns that it was applied", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(refusal("STORE_UNAVAILABLE"), refusal("STORE_UNAVAILABLE"));
+  const writing = lease.write(insert);
+  await lease.release();
+  assert.equal((await writing).length, 1);
+  await assert.rejects(lease.write(insert), { name: "LeaseLostError", endReason: "RELEASED" });
+});
+
+test("a write cut short by closing the client is unknown, not refused", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(silence);
+  const writing = lease.write(insert);
+  await eventually(() => service.write.requests.length === 1);
+  client.close();
+  await assert.rejects(writing, UnavailableError);
+});
