@@ -1,0 +1,190 @@
+package com.leasedhq.leased;
+
+import com.leasedhq.leased.v1.EndReason;
+import java.lang.System.Logger.Level;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import org.bson.codecs.configuration.CodecRegistry;
+
+/**
+ * Stands for election until the work has run to its end.
+ *
+ * <p>The work gets a thread of its own. On the caller's thread, the interrupt that signals a loss
+ * could not be told from the one that asks for shutdown, and would swallow it.
+ */
+final class Candidacy<T, X extends Exception> {
+  private static final System.Logger LOG = System.getLogger(Candidacy.class.getPackageName());
+
+  /** Gives a healthier standby the first try after a loss. */
+  private static final long PAUSE = 250 * Time.MILLISECOND;
+
+  private final Transport transport;
+  private final CodecRegistry codecs;
+  private final String name;
+  private final LeaseOptions options;
+  private final Work<T, X> work;
+  private Status status = Status.IDLE;
+
+  /** How one run of the work ended, and whether it had been told to stop by then. */
+  private record Outcome<T>(T result, Throwable thrown, boolean cancelled) {}
+
+  Candidacy(
+      Transport transport,
+      CodecRegistry codecs,
+      String name,
+      LeaseOptions options,
+      Work<T, X> work) {
+    this.transport = transport;
+    this.codecs = codecs;
+    this.name = name;
+    this.options = options;
+    this.work = Fields.required("work", work);
+  }
+
+  T run() throws X, InterruptedException {
+    try {
+      while (true) {
+        try (Lease lease = new Lease(stand(), codecs)) {
+          Outcome<T> outcome = serve(lease);
+          if (settle(lease, outcome)) {
+            return outcome.result;
+          }
+        }
+        transport.pause(Time.jitter(PAUSE));
+      }
+    } finally {
+      report(Status.IDLE, null);
+    }
+  }
+
+  private Tenure stand() throws InterruptedException {
+    while (true) {
+      try {
+        return new Acquisition(transport, name, options, Time.FOREVER, this::reportContact).run();
+      } catch (LeasedException failure) {
+        if (!failure.isTransient()) {
+          throw failure;
+        }
+        reportContact(failure);
+      }
+    }
+  }
+
+  /** Runs the work, and waits for it whatever happens. An interrupt stays set on this thread. */
+  private Outcome<T> serve(Lease lease) {
+    report(Status.LEADING, null);
+    CompletableFuture<Outcome<T>> done = new CompletableFuture<>();
+    CountDownLatch awake = new CountDownLatch(1);
+    Thread thread = new Thread(() -> done.complete(perform(lease)), "leased-work " + name);
+    thread.start();
+    lease.tenure.ended.thenRun(
+        () -> {
+          if (isLost(lease)) {
+            thread.interrupt();
+            awake.countDown();
+          }
+        });
+    done.thenRun(awake::countDown);
+    boolean cancelled = false;
+    try {
+      awake.await();
+      if (isLost(lease)) {
+        reportLoss(lease.tenure.loss());
+      }
+    } catch (InterruptedException shutdown) {
+      cancelled = !done.isDone();
+      thread.interrupt();
+      Thread.currentThread().interrupt();
+      CompletableFuture.anyOf(done, lease.tenure.ended).join();
+      if (isLost(lease)) {
+        reportLoss(lease.tenure.loss());
+      }
+    }
+    Outcome<T> outcome = done.join();
+    return new Outcome<>(outcome.result, outcome.thrown, cancelled);
+  }
+
+  private Outcome<T> perform(Lease lease) {
+    try {
+      lease.ensureHeld();
+      return new Outcome<>(work.run(lease), null, false);
+    } catch (Throwable thrown) {
+      return new Outcome<>(null, thrown, false);
+    }
+  }
+
+  /** Throws what the caller should see. False means that the tenure was lost: stand again. */
+  private boolean settle(Lease lease, Outcome<T> outcome) throws X, InterruptedException {
+    if (outcome.thrown instanceof Error fatal) {
+      throw fatal;
+    }
+    if (outcome.thrown == null && lease.tenure.jobCompleted) {
+      return true;
+    }
+    if (isLost(lease)) {
+      LOG.log(Level.DEBUG, "the work ended after its lease was lost", outcome.thrown);
+      return false;
+    }
+    if (outcome.thrown instanceof InterruptedException interrupted) {
+      Thread.interrupted();
+      throw interrupted;
+    }
+    if (outcome.thrown != null) {
+      // Errors aside, the work's signature lets it throw only X or an unchecked exception.
+      @SuppressWarnings("unchecked")
+      X thrown = (X) outcome.thrown;
+      throw thrown;
+    }
+    return lease.tenure.grant.getJobKey().isEmpty() || completeJob(lease, outcome.cancelled);
+  }
+
+  private boolean completeJob(Lease lease, boolean cancelled) throws InterruptedException {
+    if (!lease.isHeld()) {
+      return !isLost(lease);
+    }
+    // Work that returns because it was told to stop has not finished its job.
+    if (cancelled) {
+      Thread.interrupted();
+      throw new InterruptedException();
+    }
+    try {
+      lease.completeJob();
+      return true;
+    } catch (LeaseLostException lost) {
+      report(Status.STANDBY, lost);
+      return false;
+    }
+  }
+
+  /** Work that closes the lease itself has not lost it. */
+  private static boolean isLost(Lease lease) {
+    LeaseLostException loss = lease.tenure.loss();
+    return loss != null && loss.endReason() != EndReason.END_REASON_RELEASED;
+  }
+
+  private void reportContact(LeasedException failure) {
+    report(failure == null ? Status.STANDBY : Status.UNREACHABLE, failure);
+  }
+
+  private void reportLoss(LeaseLostException loss) {
+    boolean heard = loss.endReason() != EndReason.END_REASON_UNSPECIFIED;
+    report(heard ? Status.STANDBY : Status.UNREACHABLE, loss);
+  }
+
+  private void report(Status next, LeasedException cause) {
+    if (next == status) {
+      return;
+    }
+    status = next;
+    if (cause == null) {
+      LOG.log(Level.DEBUG, "lease {0}: {1}", name, next);
+    } else {
+      LOG.log(Level.WARNING, "lease {0}: {1}: {2}", name, next, cause.getMessage());
+    }
+    try {
+      options.listener.accept(next);
+    } catch (RuntimeException failure) {
+      LOG.log(Level.WARNING, "the status listener threw", failure);
+    }
+  }
+}

@@ -1,0 +1,57 @@
+package com.leasedhq.leased;
+
+import com.google.protobuf.Any;
+import com.google.protobuf.InvalidProtocolBufferException;
+import com.google.rpc.ErrorInfo;
+import com.leasedhq.leased.v1.ErrorReason;
+import io.grpc.protobuf.StatusProto;
+import java.util.Map;
+
+/** Turns a gRPC failure into a typed exception. */
+final class Errors {
+  private Errors() {}
+
+  /** Only an ErrorInfo from the service is a refusal. Anything else leaves the outcome unknown. */
+  static LeasedException from(Throwable failure, String address) {
+    try {
+      com.google.rpc.Status status = StatusProto.fromThrowable(failure);
+      if (status != null) {
+        for (Any detail : status.getDetailsList()) {
+          ErrorInfo info = detail.is(ErrorInfo.class) ? detail.unpack(ErrorInfo.class) : null;
+          if (info != null && info.getDomain().equals("leased")) {
+            return typed(info, status.getMessage());
+          }
+        }
+      }
+    } catch (InvalidProtocolBufferException | IllegalArgumentException garbled) {
+      failure.addSuppressed(garbled);
+    }
+    String cause = failure.getCause() == null ? "" : ": " + failure.getCause().getMessage();
+    return new UnavailableException(
+        "no answer from " + address + ": " + failure.getMessage() + cause, failure);
+  }
+
+  private static LeasedException typed(ErrorInfo info, String message) {
+    var known = ErrorReason.getDescriptor().findValueByName("ERROR_REASON_" + info.getReason());
+    ErrorReason reason =
+        known == null ? ErrorReason.ERROR_REASON_UNSPECIFIED : ErrorReason.valueOf(known);
+    Map<String, String> details = info.getMetadataMap();
+    return switch (reason) {
+      case ERROR_REASON_LEASE_HELD -> new LeaseHeldException(message, details);
+      case ERROR_REASON_LEASE_LOST, ERROR_REASON_STALE_GENERATION ->
+          new LeaseLostException(reason, message, details, null);
+      case ERROR_REASON_JOB_COMPLETED -> new JobCompletedException(message, details);
+      case ERROR_REASON_EXPECTATION_FAILED,
+          ERROR_REASON_DUPLICATE_KEY,
+          ERROR_REASON_WRITE_REJECTED,
+          ERROR_REASON_WRITE_TIMEOUT ->
+          new WriteException(reason, message, details);
+      case ERROR_REASON_INVALID_FIELD,
+          ERROR_REASON_INVALID_CURSOR,
+          ERROR_REASON_REQUEST_ID_REUSED ->
+          new InvalidFieldException(reason, message, details, null);
+      case ERROR_REASON_STORE_UNAVAILABLE -> new UnavailableException(message, null);
+      default -> new LeasedException(reason, message, details, null);
+    };
+  }
+}

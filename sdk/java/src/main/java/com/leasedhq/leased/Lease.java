@@ -1,0 +1,148 @@
+package com.leasedhq.leased;
+
+import com.leasedhq.leased.v1.LeaseServiceGrpc;
+import com.leasedhq.leased.v1.ReleaseRequest;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.Lock;
+import java.util.concurrent.locks.ReentrantLock;
+import org.bson.codecs.configuration.CodecRegistry;
+
+/** One tenure. It renews itself until it is closed or lost, and is safe for many threads. */
+public final class Lease implements AutoCloseable {
+  private static final System.Logger LOG = System.getLogger(Lease.class.getPackageName());
+
+  final Tenure tenure;
+  private final CodecRegistry codecs;
+  private final Lock valueChange = new ReentrantLock(true);
+  private volatile boolean released;
+
+  Lease(Tenure tenure, CodecRegistry codecs) {
+    this.tenure = tenure;
+    this.codecs = codecs;
+  }
+
+  /** The lease's name. */
+  public String name() {
+    return tenure.grant.getName();
+  }
+
+  /** The holder's label. */
+  public String holder() {
+    return tenure.grant.getHolder();
+  }
+
+  /** The fencing token. */
+  public long generation() {
+    return tenure.grant.getGeneration();
+  }
+
+  /** Whether the holder may still work, by the clock. Once false, it stays false. */
+  public boolean isHeld() {
+    return tenure.loss() == null;
+  }
+
+  /** Throws {@link LeaseLostException} unless the holder may still work. */
+  public void ensureHeld() {
+    tenure.ensureHeld();
+  }
+
+  /** How long the holder may work if no further renewal succeeds. */
+  public Duration timeLeft() {
+    return Duration.ofNanos(tenure.timeLeft());
+  }
+
+  /** Completes with the reason when the tenure ends, on a new thread that actions may block. */
+  public CompletableFuture<LeaseLostException> whenEnded() {
+    return tenure.ended.thenApplyAsync(
+        loss -> loss, task -> Threads.daemon("ended " + name(), task).start());
+  }
+
+  /** See {@link #write(List)}. */
+  public List<OperationResult> write(Operation... operations) {
+    return write(Arrays.asList(operations));
+  }
+
+  /**
+   * Applies the operations whole or not at all, and only during the tenure. An interrupt does not
+   * cut it short, since that would leave the outcome unknown; the thread's flag stays set.
+   *
+   * @throws UnavailableException if the outcome is unknown. After any other exception, nothing was
+   *     applied.
+   */
+  public List<OperationResult> write(List<Operation> operations) {
+    return new FencedWrite(tenure, operations, codecs, false).send();
+  }
+
+  /** A {@link #write(List)} that also completes the job key, in the same transaction. */
+  public List<OperationResult> writeAndCompleteJob(List<Operation> operations) {
+    requireJobKey();
+    return new FencedWrite(tenure, operations, codecs, true).send();
+  }
+
+  /** Changes what the tenure advertises. */
+  public void setValue(String value) throws InterruptedException {
+    var request = tenure.renewal().setValue(Fields.value(value));
+    valueChange.lockInterruptibly();
+    try {
+      tenure.renew(request);
+    } finally {
+      valueChange.unlock();
+    }
+  }
+
+  /**
+   * Completes the job key and ends the tenure.
+   *
+   * @throws LeaseLostException if the tenure ended first, and the job is not complete
+   * @throws UnavailableException if the outcome is unknown
+   */
+  public void completeJob() {
+    requireJobKey();
+    // A job that is not marked complete runs again, which is worth a longer wait than a release.
+    release(true, 30 * Time.SECOND);
+    tenure.jobCompleted = true;
+  }
+
+  /**
+   * Releases the lease. Call it once the work has stopped, even after a loss: it lets the successor
+   * of a revoked holder start early. If the release fails, the lease is left to lapse.
+   */
+  @Override
+  public void close() {
+    try {
+      if (!released) {
+        release(false, 5 * Time.SECOND);
+      }
+    } catch (LeasedException failure) {
+      LOG.log(
+          System.Logger.Level.WARNING,
+          "lease {0} was not released and will lapse: {1}",
+          name(),
+          failure.getMessage());
+    }
+  }
+
+  private void release(boolean completeJob, long patience) {
+    long within = Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, patience);
+    tenure.release();
+    ReleaseRequest request =
+        ReleaseRequest.newBuilder()
+            .setName(name())
+            .setGeneration(generation())
+            .setCompleteJob(completeJob)
+            .build();
+    tenure.transport.callUninterruptibly(
+        name(), LeaseServiceGrpc.getReleaseMethod(), request, within);
+    released = true;
+  }
+
+  private void requireJobKey() {
+    if (tenure.grant.getJobKey().isEmpty()) {
+      throw new InvalidFieldException(
+          "complete_job", "needs a lease that was acquired with a job key");
+    }
+  }
+}

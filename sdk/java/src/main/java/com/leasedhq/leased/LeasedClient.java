@@ -1,0 +1,108 @@
+package com.leasedhq.leased;
+
+import com.leasedhq.leased.v1.CheckRequest;
+import com.leasedhq.leased.v1.GetRequest;
+import com.leasedhq.leased.v1.LeaseServiceGrpc;
+import com.leasedhq.leased.v1.LeaseState;
+import com.leasedhq.leased.v1.WatchRequest;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import org.bson.codecs.configuration.CodecRegistry;
+
+/** A client of one leased service. One is enough for a process, and is safe for many threads. */
+public final class LeasedClient implements AutoCloseable {
+  private final Transport transport;
+  private final CodecRegistry codecs;
+
+  LeasedClient(Transport transport, CodecRegistry codecs) {
+    this.transport = transport;
+    this.codecs = codecs;
+  }
+
+  /** Takes the HOST:PORT of each instance. */
+  public static ClientBuilder builder(String... endpoints) {
+    return builder(Arrays.asList(endpoints));
+  }
+
+  /** Takes the HOST:PORT of each instance. */
+  public static ClientBuilder builder(List<String> endpoints) {
+    return new ClientBuilder(endpoints);
+  }
+
+  /**
+   * Waits for the lease, runs the work, releases, and returns or throws what the work did. Only if
+   * the tenure was lost does it stand again and run the work anew.
+   *
+   * <p>The work runs on a thread of its own, which is interrupted on a loss and when the calling
+   * thread is. The lease is renewed until the work has returned. Work that returns without having
+   * been told to stop completes the job key.
+   *
+   * @throws JobCompletedException if the job key is already complete
+   */
+  public <T, X extends Exception> T lead(String name, LeaseOptions options, Work<T, X> work)
+      throws X, InterruptedException {
+    return new Candidacy<>(transport, codecs, name, options, work).run();
+  }
+
+  /**
+   * Tries once for a lease, which the caller must close.
+   *
+   * @throws LeaseHeldException if it is not free
+   */
+  public Lease acquire(String name, LeaseOptions options) throws InterruptedException {
+    return acquire(name, options, Duration.ZERO);
+  }
+
+  /**
+   * Queues for a lease, which the caller must close.
+   *
+   * @throws LeaseHeldException if its turn has not come when the wait is over
+   */
+  public Lease acquire(String name, LeaseOptions options, Duration wait)
+      throws InterruptedException {
+    if (Fields.required("wait", wait).isNegative()) {
+      throw new InvalidFieldException("wait", "must not be negative, but is " + wait);
+    }
+    long nanos = wait.compareTo(Duration.ofNanos(Time.FOREVER)) < 0 ? wait.toNanos() : Time.FOREVER;
+    return new Lease(new Acquisition(transport, name, options, nanos, failure -> {}).run(), codecs);
+  }
+
+  /** Follows one lease. */
+  public Watch watch(String name) {
+    return watch(WatchRequest.newBuilder().setName(Fields.name(name)).build());
+  }
+
+  /** Follows every lease whose name starts with the prefix. */
+  public Watch watchPrefix(String prefix) {
+    return watch(WatchRequest.newBuilder().setPrefix(Fields.label("prefix", prefix)).build());
+  }
+
+  /** Follows what the request selects. Use this to resume from a cursor that was saved. */
+  public Watch watch(WatchRequest request) {
+    return new Watch(transport, Fields.required("request", request).toBuilder());
+  }
+
+  /** Who holds a lease, and who waits for it. */
+  public LeaseState get(String name) throws InterruptedException {
+    GetRequest request = GetRequest.newBuilder().setName(Fields.name(name)).build();
+    return transport
+        .call(name, LeaseServiceGrpc.getGetMethod(), request, Transport.PATIENCE)
+        .getState();
+  }
+
+  /** Whether a tenure was current at some moment during the call. */
+  public boolean check(String name, long generation) throws InterruptedException {
+    CheckRequest request =
+        CheckRequest.newBuilder().setName(Fields.name(name)).setGeneration(generation).build();
+    return transport
+        .call(name, LeaseServiceGrpc.getCheckMethod(), request, Transport.PATIENCE)
+        .getCurrent();
+  }
+
+  /** Ends every call. Leases still held are signalled as lost and left to lapse. */
+  @Override
+  public void close() {
+    transport.close();
+  }
+}

@@ -1,0 +1,188 @@
+package com.leasedhq.leased;
+
+import static java.util.concurrent.TimeUnit.NANOSECONDS;
+
+import com.leasedhq.leased.v1.ErrorReason;
+import com.leasedhq.leased.v1.LeaseServiceGrpc;
+import com.leasedhq.leased.v1.RenewRequest;
+import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.function.LongSupplier;
+
+/**
+ * The clock of one tenure: its renewals, its deadline and its end. One thread renews and another
+ * watches the deadline, so a call that hangs cannot delay the loss.
+ */
+final class Tenure {
+  final Transport transport;
+  final com.leasedhq.leased.v1.Lease grant;
+
+  /** What depends on this runs on the client's threads, so it must not be the caller's code. */
+  final CompletableFuture<LeaseLostException> ended = new CompletableFuture<>();
+
+  /** When the client noticed the end. */
+  volatile long endedAt = Time.FOREVER;
+
+  /** Whether a write or a release has completed the job key. */
+  volatile boolean jobCompleted;
+
+  private final Duration guard;
+  private final CountDownLatch running = new CountDownLatch(1);
+  private volatile long renewAt;
+  private volatile RuntimeException lastFailure;
+
+  // Guarded by this, so that no renewal can extend a tenure that someone has seen end.
+  private long deadline = -Time.FOREVER;
+  private LeaseLostException loss;
+
+  private record Renewal(com.leasedhq.leased.v1.Lease grant, long sentAt) {}
+
+  /** sentAt is when the Acquire was first sent. */
+  Tenure(Transport transport, com.leasedhq.leased.v1.Lease grant, long sentAt, Duration guard) {
+    this.transport = transport;
+    this.grant = grant;
+    this.guard = guard;
+    extend(new Renewal(grant, sentAt));
+  }
+
+  /** Starts renewing. A grant that comes late, as after a queue, is first renewed once. */
+  void start() throws InterruptedException {
+    long giveUpAt = Time.now() + Time.of(grant.getTtl());
+    while (Time.now() >= renewAt) {
+      if (extend(send(renewal(), () -> giveUpAt)) > Time.now() || Time.now() >= giveUpAt) {
+        break;
+      }
+    }
+    transport.tenures.add(this);
+    if (transport.isClosed()) {
+      abandon();
+    }
+    ensureHeld();
+    Threads.daemon("deadline " + grant.getName(), this::watchDeadline).start();
+    Threads.daemon("renewal " + grant.getName(), this::keepRenewing).start();
+  }
+
+  /** Why the tenure is over, or null. This reads the clock, because a thread may wake late. */
+  synchronized LeaseLostException loss() {
+    if (loss == null && Time.now() >= deadline) {
+      end(over("no renewal succeeded before its deadline", "UNSPECIFIED", lastFailure));
+    }
+    return loss;
+  }
+
+  void ensureHeld() {
+    LeaseLostException lost = loss();
+    if (lost != null) {
+      // A new one has the caller's stack, and can take suppressed exceptions of its own.
+      throw new LeaseLostException(
+          lost.reason(), lost.getMessage(), lost.details(), lost.getCause());
+    }
+  }
+
+  synchronized long timeLeft() {
+    return loss() == null ? Math.max(deadline - Time.now(), 0) : 0;
+  }
+
+  RenewRequest.Builder renewal() {
+    return RenewRequest.newBuilder().setName(grant.getName()).setGeneration(grant.getGeneration());
+  }
+
+  void renew(RenewRequest.Builder request) throws InterruptedException {
+    ensureHeld();
+    try {
+      Renewal renewal = send(request, () -> endedAt);
+      synchronized (this) {
+        ensureHeld();
+        extend(renewal);
+      }
+      lastFailure = null;
+    } catch (LeaseLostException lost) {
+      end(lost);
+      throw lost;
+    } catch (LeasedException failure) {
+      ensureHeld();
+      throw failure;
+    }
+  }
+
+  synchronized void end(LeaseLostException why) {
+    if (loss == null) {
+      loss = why;
+      endedAt = Time.now();
+      transport.tenures.remove(this);
+      running.countDown();
+      ended.complete(why);
+    }
+  }
+
+  void release() {
+    end(over("it was released", "RELEASED", null));
+  }
+
+  void abandon() {
+    end(over("the client was closed", "UNSPECIFIED", null));
+  }
+
+  private LeaseLostException over(String why, String endReason, Throwable cause) {
+    return new LeaseLostException(
+        ErrorReason.ERROR_REASON_LEASE_LOST,
+        "generation "
+            + grant.getGeneration()
+            + " of lease \""
+            + grant.getName()
+            + "\" is over: "
+            + why,
+        Map.of("generation", Long.toString(grant.getGeneration()), "end_reason", endReason),
+        cause);
+  }
+
+  private void watchDeadline() {
+    while (loss() == null) {
+      Threads.uninterruptibly(() -> running.await(timeLeft(), NANOSECONDS));
+    }
+  }
+
+  private void keepRenewing() {
+    while (!Threads.uninterruptibly(() -> running.await(renewAt - Time.now(), NANOSECONDS))) {
+      try {
+        renew(renewal());
+      } catch (InterruptedException stray) {
+        // Nothing of ours interrupts this thread, and only the end of the tenure may stop it.
+      } catch (RuntimeException failure) {
+        // A refusal such as UNAUTHENTICATED may be put right in time.
+        lastFailure = failure;
+        renewAt = Time.now() + Time.jitter(Time.of(grant.getRenewAfter()) / 2);
+      }
+    }
+  }
+
+  // Each attempt is a request of its own, so the time counts from the one that succeeded.
+  private Renewal send(RenewRequest.Builder request, LongSupplier until)
+      throws InterruptedException {
+    // A quarter of the TTL leaves time to try two more instances before the deadline.
+    long timeout =
+        Time.clamp(Time.of(grant.getTtl()) / 4, 200 * Time.MILLISECOND, Transport.ATTEMPT);
+    return transport.retry(
+        grant.getName(),
+        until,
+        failure -> lastFailure = failure,
+        instance -> {
+          long sentAt = Time.now();
+          var reply = instance.call(LeaseServiceGrpc.getRenewMethod(), request.build(), timeout);
+          return new Renewal(reply.getLease(), sentAt);
+        });
+  }
+
+  /** Returns the new deadline. */
+  private synchronized long extend(Renewal renewal) {
+    long validFor =
+        guard == null
+            ? Time.of(renewal.grant.getValidFor())
+            : Time.of(renewal.grant.getTtl()) - guard.toNanos();
+    renewAt = renewal.sentAt + Time.jitter(Time.of(renewal.grant.getRenewAfter()));
+    deadline = Math.max(deadline, renewal.sentAt + validFor);
+    return deadline;
+  }
+}

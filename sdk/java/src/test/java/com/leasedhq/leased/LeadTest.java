@@ -1,0 +1,105 @@
+package com.leasedhq.leased;
+
+import static com.leasedhq.leased.ScriptedService.*;
+import static org.junit.jupiter.api.Assertions.*;
+
+import com.leasedhq.leased.v1.ReleaseRequest;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CountDownLatch;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.extension.RegisterExtension;
+
+@Timeout(60)
+class LeadTest {
+  @RegisterExtension final ScriptedService service = new ScriptedService();
+
+  private final LeaseOptions job =
+      LeaseOptions.defaults().ttl(Duration.ofSeconds(2)).jobKey("today");
+
+  private List<Boolean> completions() {
+    return service.releases.requests.stream().map(ReleaseRequest::getCompleteJob).toList();
+  }
+
+  @Test
+  void aLossInterruptsTheWorkWhichRunsAgain() throws Exception {
+    List<Status> statuses = new ArrayList<>();
+    long generation =
+        service.client.lead(
+            "job",
+            job.onStatus(statuses::add),
+            lease -> {
+              if (lease.generation() == BIG_GENERATION) {
+                service.renewals.next(refuse("LEASE_LOST", Map.of("end_reason", "EXPIRED")));
+                assertThrows(InterruptedException.class, new CountDownLatch(1)::await);
+              }
+              return lease.generation();
+            });
+    assertEquals(BIG_GENERATION + 1, generation);
+    assertEquals(List.of(false, true), completions());
+    assertTrue(statuses.indexOf(Status.LEADING) < statuses.lastIndexOf(Status.STANDBY));
+    assertEquals(Status.IDLE, statuses.get(statuses.size() - 1));
+    assertFalse(Thread.interrupted());
+  }
+
+  @Test
+  void interruptedWorkKeepsTheLeaseUntilItReturnsAndDoesNotCompleteItsJob() {
+    Thread caller = Thread.currentThread();
+    Work<Void, RuntimeException> work =
+        lease -> {
+          caller.interrupt();
+          assertThrows(InterruptedException.class, new CountDownLatch(1)::await);
+          eventually(() -> service.renewals.requests.size() >= 2);
+          assertEquals(List.of(), completions());
+          return null;
+        };
+    assertThrows(InterruptedException.class, () -> service.client.lead("job", job, work));
+    assertEquals(List.of(false), completions());
+  }
+
+  @Test
+  void aShutdownThatComesWithALossIsNotSwallowed() {
+    Thread caller = Thread.currentThread();
+    Work<Void, RuntimeException> work =
+        lease -> {
+          service.renewals.next(refuse("LEASE_LOST"));
+          assertThrows(InterruptedException.class, new CountDownLatch(1)::await);
+          caller.interrupt();
+          return null;
+        };
+    assertThrows(InterruptedException.class, () -> service.client.lead("job", job, work));
+    assertEquals(1, service.acquires.requests.size());
+  }
+
+  @Test
+  void theWorksOwnExceptionIsPassedOn() {
+    IOException full = new IOException("disk full");
+    assertSame(
+        full,
+        assertThrows(
+            IOException.class,
+            () ->
+                service.client.lead(
+                    "job",
+                    job,
+                    lease -> {
+                      throw full;
+                    })));
+    assertEquals(List.of(false), completions());
+  }
+
+  @Test
+  void closingTheClientStopsTheWorkAndEndsLead() {
+    Work<Void, RuntimeException> work =
+        lease -> {
+          service.client.close();
+          new CountDownLatch(1).await();
+          return null;
+        };
+    assertThrows(ClosedException.class, () -> service.client.lead("job", job, work));
+  }
+}
