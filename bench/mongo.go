@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/leasedhq/leased/internal/localmongo"
+)
+
+const dataDatabase = "bench"
+
+type replicaSet struct {
+	uri    string
+	ids    []int
+	client *mongo.Client
+}
+
+func (l *lab) startMongo(ctx context.Context) (*replicaSet, error) {
+	// Under the launcher's small default cache, the benchmark would measure eviction.
+	running, err := localmongo.Start(ctx, localmongo.Options{
+		Mongod: l.settings.mongod, Members: l.members, Args: []string{"--wiredTigerCacheSizeGB=1"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.onClose(func() { _ = running.Stop() })
+	set := &replicaSet{uri: running.URI()}
+	for _, member := range running.Members() {
+		set.ids = append(set.ids, member.PID())
+	}
+	// Writes are as durable as leased's, and no caller waits for a connection.
+	set.client, err = mongo.Connect(options.Client().ApplyURI(set.uri).SetMaxPoolSize(uint64(l.callers)).
+		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}))
+	if err != nil {
+		return nil, err
+	}
+	l.onClose(func() { _ = set.client.Disconnect(ctx) })
+	return set, nil
+}
+
+// directMongo is the replica set of the peers that use MongoDB without leased. It
+// is not leased's, whose change stream would make them pay for an oplog reader.
+func (l *lab) directMongo(ctx context.Context) (*replicaSet, error) {
+	l.direct.once.Do(func() { l.direct.set, l.direct.err = l.startMongo(ctx) })
+	return l.direct.set, l.direct.err
+}
+
+func (r *replicaSet) servers() processes { return processes{"mongod": r.ids} }
+
+// counters is a collection of documents {_id, n}, in which each caller has a
+// batch of its own and adds one to every n with each call.
+type counters struct {
+	*mongo.Collection
+	batch int
+}
+
+func (r *replicaSet) newCounters(ctx context.Context, name string, callers, batch int) (counters, error) {
+	documents := make([]bson.D, callers*batch)
+	for id := range documents {
+		documents[id] = bson.D{{Key: "_id", Value: id}, {Key: "n", Value: int64(0)}}
+	}
+	collection := r.client.Database(dataDatabase).Collection(name)
+	_, err := collection.InsertMany(ctx, documents)
+	return counters{collection, batch}, err
+}
+
+func byID(id int) bson.D { return bson.D{{Key: "_id", Value: id}} }
+
+func increment() bson.D { return bson.D{{Key: "$inc", Value: bson.D{{Key: "n", Value: 1}}}} }
+
+// verifier checks that every counted call is majority-committed exactly once.
+func (c counters) verifier(load *load) func(context.Context) error {
+	return func(ctx context.Context) error {
+		cursor, err := c.Clone(options.Collection().SetReadConcern(readconcern.Majority())).Find(ctx, bson.D{})
+		if err != nil {
+			return err
+		}
+		var stored []struct {
+			ID int   `bson:"_id"`
+			N  int64 `bson:"n"`
+		}
+		if err := cursor.All(ctx, &stored); err != nil {
+			return err
+		}
+		for _, document := range stored {
+			if err := sameCount(fmt.Sprint("document ", document.ID), document.N, load.counted[document.ID/c.batch]); err != nil {
+				return err
+			}
+		}
+		return sameCount("the number of documents", int64(len(stored)), int64(len(load.counted)*c.batch))
+	}
+}
+
+func sameCount(what string, stored, counted int64) error {
+	if stored != counted {
+		return fmt.Errorf("%s: the database has %d, but the callers counted %d", what, stored, counted)
+	}
+	return nil
+}
+
+// matchedOne turns an update that found nothing to change into an error.
+func matchedOne(result *mongo.UpdateResult, err error) error {
+	if err == nil && result.MatchedCount != 1 {
+		return mongo.ErrNoDocuments
+	}
+	return err
+}

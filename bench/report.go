@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/shirou/gopsutil/v4/cpu"
+	"github.com/shirou/gopsutil/v4/mem"
+	"go.etcd.io/etcd/api/v3/version"
+)
+
+// The report replaces what lies between these lines of a page.
+const (
+	reportBegin = "<!-- results: written by bench --report -->"
+	reportEnd   = "<!-- end of results -->"
+)
+
+// writeReport puts the results into the page at path, and their chart beside it.
+func writeReport(path string, results []result, machine string) error {
+	before, after, err := readPage(path)
+	if err != nil {
+		return err
+	}
+	chartPath := strings.TrimSuffix(path, filepath.Ext(path)) + ".svg"
+	if err := os.WriteFile(chartPath, []byte(chart(results)), 0o644); err != nil {
+		return err
+	}
+	var page strings.Builder
+	fmt.Fprintf(&page, "%s%s\n\n![The ratios of the table below, as bars](%s)\n\n%s\n\n", before, reportBegin, filepath.Base(chartPath), machine)
+	if err := writeTables(&page, results); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(page.String()+"\n"+reportEnd+after), 0o644)
+}
+
+// readPage returns the text around a page's results.
+func readPage(path string) (before, after string, err error) {
+	page, err := os.ReadFile(path)
+	if err != nil {
+		return "", "", fmt.Errorf("--report: %w", err)
+	}
+	before, rest, _ := strings.Cut(string(page), reportBegin)
+	_, after, found := strings.Cut(rest, reportEnd)
+	if !found {
+		return "", "", fmt.Errorf("--report: %s needs the lines %s and %s", path, reportBegin, reportEnd)
+	}
+	return before, after, nil
+}
+
+// describeMachine leaves out whatever this system will not tell.
+func describeMachine(ctx context.Context, mongod string) string {
+	hardware := fmt.Sprintf("%d cores", runtime.NumCPU())
+	if processors, err := cpu.InfoWithContext(ctx); err == nil && len(processors) > 0 && processors[0].ModelName != "" {
+		hardware += " (" + processors[0].ModelName + ")"
+	}
+	if memory, err := mem.VirtualMemoryWithContext(ctx); err == nil {
+		hardware += fmt.Sprintf(", %.0f GiB of memory", float64(memory.Total)/(1<<30))
+	}
+	software := fmt.Sprintf("etcd %s, Go %s", version.Version, strings.TrimPrefix(runtime.Version(), "go"))
+	if output, err := exec.CommandContext(ctx, mongod, "--version").Output(); err == nil {
+		line, _, _ := strings.Cut(string(output), "\n")
+		software = "MongoDB " + strings.TrimPrefix(line, "db version v") + ", " + software
+	}
+	return fmt.Sprintf("Hardware: %s, %s/%s, shared by the callers and every server. Software: %s.", hardware, runtime.GOOS, runtime.GOARCH, software)
+}

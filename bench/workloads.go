@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+)
+
+// A workload measures leased, and compares it with one or more other things.
+type workload struct {
+	name          string
+	callers       int
+	oneMemberOnly bool
+	run           func(context.Context, *lab) ([]result, error)
+}
+
+// workloads is the whole benchmark, with the floor and goal of each comparison.
+func workloads() []workload {
+	const many = 256
+	return []workload{
+		{name: "write-one-lease", callers: many, run: contest{
+			unit: "writes/s", leased: leasedWrites{oneLease: true, batch: 1}.prepare,
+			peers: []peer{
+				{mongoWrites(1), target{Against: "mongo", Floor: 2, Goal: 5}},
+				{etcdWrites, target{Against: "etcd", Goal: 1}},
+			},
+		}.run},
+		{name: "write-many-leases", callers: many, run: contest{
+			unit: "writes/s", leased: leasedWrites{batch: 1}.prepare,
+			peers: []peer{
+				{mongoWrites(1), target{Against: "mongo", Floor: 1.5, Goal: 4}},
+				{mongoFencedWrites, target{Against: "mongo-fenced", Floor: 3, Goal: 8}},
+			},
+		}.run},
+		{name: "write-alone", callers: 1, run: contest{
+			unit: "ms", leased: leasedWrites{batch: 1}.prepare,
+			peers: []peer{{mongoFencedWrites, target{Against: "mongo-fenced", LowerIsBetter: true, Floor: 2, Goal: 1.2}}},
+		}.run},
+		// 256 callers would queue 256,000 updates: more than either side finishes
+		// in a round, or in the 5 s that a write may take.
+		{name: "write-batches", callers: 4, run: contest{
+			unit: "writes/s", leased: leasedWrites{batch: 1000}.prepare,
+			peers: []peer{{mongoWrites(1000), target{Against: "mongo", Floor: 0.7, Goal: 1}}},
+		}.run},
+		{name: "lock-cycle", callers: many, run: contest{
+			unit: "cycles/s", leased: leasedLocks(ownLock),
+			peers: []peer{
+				{mongoLocks, target{Against: "mongo", Floor: 1.5, Goal: 5}},
+				{etcdLocks(ownLock), target{Against: "etcd", Goal: 1}},
+			},
+		}.run},
+		{name: "handoff", callers: 16, run: contest{
+			unit: "hand-offs/s", leased: leasedLocks(sharedLock),
+			peers: []peer{{etcdLocks(sharedLock), target{Against: "etcd", Floor: 1, Goal: 3}}},
+		}.run},
+		{name: "renew", callers: many, run: contest{
+			unit: "renewals/s", leased: leasedRenewals,
+			peers: []peer{
+				{mongoRenewals, target{Against: "mongo", Floor: 2.5, Goal: 10}},
+				{etcdRenewals, target{Against: "etcd", Goal: 1}},
+			},
+		}.run},
+		{name: "expiry", callers: many, run: contest{
+			unit: "ms late", leased: leasedExpiry, fixedRounds: expiryRounds,
+			peers: []peer{{etcdExpiry, target{Against: "etcd", LowerIsBetter: true, Floor: 0.1, Goal: 0.02, P99Limit: 100}}},
+		}.run},
+		{name: "overhead", callers: many, run: contest{
+			unit: "writes/s", leased: observedWrites,
+			peers: []peer{{bareWrites, target{Against: "leased-bare", Floor: 0.85}}},
+		}.run},
+		{name: "hot-leases", callers: many, run: contest{
+			unit: "cycles/s", leased: besideHotLeases(4),
+			peers: []peer{{besideHotLeases(0), target{Against: "leased-quiet", Floor: 0.5}}},
+		}.run},
+		{name: "saturation", callers: many, run: saturation},
+		{name: "scale", callers: many, oneMemberOnly: true, run: scale},
+	}
+}
+
+// A turn is one workload on one number of members.
+type turn struct {
+	workload workload
+	members  int
+}
+
+func (t turn) String() string { return fmt.Sprintf("%s (members: %d)", t.workload.name, t.members) }
+
+// measure gives the workload servers of its own, so that none inherits another's
+// data, memory or backlog.
+func (t turn) measure(ctx context.Context, settings settings, parent string) ([]result, error) {
+	// Only a server that hangs gets near this.
+	limit := 5*time.Minute + 2*settings.hold + 10*time.Duration(settings.rounds)*settings.round
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	dir, err := os.MkdirTemp(parent, "")
+	if err != nil {
+		return nil, err
+	}
+	lab := &lab{settings: settings, dir: dir, members: t.members, callers: cmp.Or(settings.callers, t.workload.callers)}
+	results, err := t.workload.run(ctx, lab)
+	lab.close()
+	for index := range results {
+		results[index].Workload, results[index].Members, results[index].Callers = t.workload.name, t.members, lab.callers
+	}
+	return results, errors.Join(err, os.RemoveAll(dir))
+}
