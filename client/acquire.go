@@ -74,7 +74,8 @@ func (a *acquisition) obtain(ctx context.Context) (generation int64, sent time.T
 		a.client.telemetry.acquireAttempted()
 		sent = time.Now()
 		generation, err = a.request(ctx, cmp.Or(id, rand.Text()))
-		if err == nil && time.Since(sent) >= wire.RenewAfter(a.settings.ttl) {
+		// The caller's own id may have been sent first by an earlier process.
+		if err == nil && (id != "" || time.Since(sent) >= wire.RenewAfter(a.settings.ttl)) {
 			sent, err = a.refresh(ctx, generation)
 		}
 		if err == nil {

@@ -23,6 +23,15 @@ func TestLateGrantIsRenewedBeforeItIsReturned(t *testing.T) {
 	})
 }
 
+func TestGrantForTheCallersOwnRequestIDIsRenewedHoweverQuick(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		acquire(t, c, "job")
+		equal(t, "renewals", len(s.renewals()), 0)
+		acquire(t, c, "other", client.RequestID("from before a restart"))
+		equal(t, "renewals", len(s.renewals()), 1)
+	})
+}
+
 func TestGrantThatLapsedOnItsWayIsAskedForAgain(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		on(s, func(acquireCall) error { time.Sleep(time.Minute); return nil })

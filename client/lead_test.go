@@ -24,7 +24,12 @@ func TestLeadCompletesTheJobOnlyForNil(t *testing.T) {
 
 func TestLeadStandsAgainAfterALossWithoutCompletingTheJob(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
-		on(s, func(renewCall) error { return errLeaseLost })
+		on(s, func(call renewCall) error {
+			if call.at > 0 {
+				return errLeaseLost
+			}
+			return nil
+		})
 		must(t, c.Lead(t.Context(), "job", func(ctx context.Context, lease *client.Lease) error {
 			if lease.Generation() == 1 {
 				<-ctx.Done()

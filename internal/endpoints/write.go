@@ -5,6 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -24,9 +27,14 @@ func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, 
 	response *leasedv1.FencedWriteResponse, maybeApplied bool, err error,
 ) {
 	call := Call{Key: request.GetName(), Timeout: writeTimeout, RetryFor: min(max(retryFor, 1), MaxRetryFor)}
+	// The wall clock, unlike the monotonic one, counts the time that a machine sleeps.
+	started := time.Now().Round(0)
 	err = p.Do(ctx, call, func(ctx context.Context, connection *Connection) (err error) {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if maybeApplied && time.Since(started) > MaxRetryFor {
+			return status.Error(codes.Aborted, "too late to send the request again")
 		}
 		if response, err = connection.Leases.FencedWrite(ctx, request); err != nil {
 			maybeApplied = mayHaveApplied(wire.ReasonOf(err), maybeApplied)
