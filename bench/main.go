@@ -59,7 +59,7 @@ func run(ctx context.Context, settings settings, output io.Writer) (err error) {
 		err = errors.Join(err, writeTables(output, results))
 	}
 	if err == nil && settings.report != "" {
-		err = writeReport(settings.report, results, describeMachine(ctx, settings.mongod))
+		err = writeReport(settings.report, results, describeMachine(ctx, settings))
 	}
 	if err == nil && settings.check {
 		err = checkFloors(results)

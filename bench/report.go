@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/shirou/gopsutil/v4/cpu"
 	"github.com/shirou/gopsutil/v4/mem"
 	"go.etcd.io/etcd/api/v3/version"
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // The report replaces what lies between these lines of a page.
@@ -53,7 +53,7 @@ func readPage(path string) (before, after string, err error) {
 }
 
 // describeMachine leaves out whatever this system will not tell.
-func describeMachine(ctx context.Context, mongod string) string {
+func describeMachine(ctx context.Context, settings settings) string {
 	hardware := fmt.Sprintf("%d cores", runtime.NumCPU())
 	if processors, err := cpu.InfoWithContext(ctx); err == nil && len(processors) > 0 && processors[0].ModelName != "" {
 		hardware += " (" + processors[0].ModelName + ")"
@@ -61,10 +61,28 @@ func describeMachine(ctx context.Context, mongod string) string {
 	if memory, err := mem.VirtualMemoryWithContext(ctx); err == nil {
 		hardware += fmt.Sprintf(", %.0f GiB of memory", float64(memory.Total)/(1<<30))
 	}
-	software := fmt.Sprintf("etcd %s, Go %s", version.Version, strings.TrimPrefix(runtime.Version(), "go"))
-	if output, err := exec.CommandContext(ctx, mongod, "--version").Output(); err == nil {
-		line, _, _ := strings.Cut(string(output), "\n")
-		software = "MongoDB " + strings.TrimPrefix(line, "db version v") + ", " + software
+	return fmt.Sprintf("Hardware: %s, %s/%s, shared by the callers and every server. Software: %s, etcd %s, Go %s.",
+		hardware, runtime.GOOS, runtime.GOARCH, describeMongo(ctx, settings), version.Version, strings.TrimPrefix(runtime.Version(), "go"))
+}
+
+// describeMongo asks a running server, since --version does not reveal a debug build.
+func describeMongo(ctx context.Context, settings settings) string {
+	lab := &lab{settings: settings, members: 1, callers: 1}
+	defer lab.close()
+	var build struct {
+		Version string `bson:"version"`
+		Debug   bool   `bson:"debug"`
 	}
-	return fmt.Sprintf("Hardware: %s, %s/%s, shared by the callers and every server. Software: %s.", hardware, runtime.GOOS, runtime.GOARCH, software)
+	set, err := lab.startMongo(ctx)
+	if err == nil {
+		err = set.client.Database("admin").RunCommand(ctx, bson.D{{Key: "buildInfo", Value: 1}}).Decode(&build)
+	}
+	switch {
+	case err != nil:
+		return "MongoDB of an unknown version"
+	case build.Debug:
+		return "MongoDB " + build.Version + " (a debug build)"
+	default:
+		return "MongoDB " + build.Version
+	}
 }

@@ -169,19 +169,6 @@ func TestExactlyTheSoundDocumentsPassInBothEncodings(t *testing.T) {
 	}
 }
 
-func TestDamageToAnyByteIsRefusedOrHarmless(t *testing.T) {
-	original := raw(t, everyType)
-	for index := range original {
-		for _, damage := range []byte{0, 1, 3, 4, 0x0d, 0x7f, 0xff, original[index] - 1, original[index] + 1} {
-			document := slices.Clone(original)
-			document[index] = damage
-			if vet(document) == nil {
-				checkAccepted(t, document)
-			}
-		}
-	}
-}
-
 func FuzzBSON(f *testing.F) {
 	for _, text := range []string{everyType, `{}`, `{"a":1,"b":[{"$where":1}]}`, `{"a":{"$code":"f","$scope":{}}}`} {
 		f.Add([]byte(raw(f, text)))

@@ -82,7 +82,7 @@ func mustParse(t *testing.T, sent *leasedv1.Operation) Operation {
 	return operations[0]
 }
 
-func wantRefusal(t *testing.T, err error, reason wire.Reason, text string) *wire.Error {
+func wantRefusal(t *testing.T, err error, reason wire.Reason, text string) (details map[string]string) {
 	t.Helper()
 	refusal := wire.FromError(err)
 	if refusal == nil || refusal.Reason != reason || !strings.Contains(refusal.Message, text) {
@@ -91,7 +91,7 @@ func wantRefusal(t *testing.T, err error, reason wire.Reason, text string) *wire
 	if len(refusal.Message) > 1500 {
 		t.Fatalf("the message has %d bytes, too many for a gRPC trailer", len(refusal.Message))
 	}
-	return refusal
+	return refusal.Details
 }
 
 func TestParseKeepsWhatWasAsked(t *testing.T) {
@@ -188,7 +188,7 @@ func TestParseRefusesWhatMongoDBWouldMisread(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := Parse(requestOf(inserting(empty), test.sent))
-			details := wantRefusal(t, err, wire.FieldInvalid, test.rule).Details
+			details := wantRefusal(t, err, wire.FieldInvalid, test.rule)
 			if details["field"] != "operations[1]"+test.field || details["operation"] != "1" {
 				t.Errorf("got details %v, want the field operations[1]%s", details, test.field)
 			}
