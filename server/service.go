@@ -2,20 +2,100 @@ package server
 
 import (
 	"context"
+	"errors"
+	"sync"
+	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/coordinator"
+	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/telemetry"
+	"github.com/leasedhq/leased/internal/watch"
+	"github.com/leasedhq/leased/internal/writer"
 )
 
+// startTimeout outlasts an election, and the reading of many live leases.
+const startTimeout = 45 * time.Second
+
+// service holds the handlers. They check fields, call one package and convert its answer.
 type service struct {
-	leasedv1.UnimplementedLeaseServiceServer
-	leasedv1.UnimplementedAdminServiceServer
+	leasedv1.UnsafeLeaseServiceServer
+	leasedv1.UnsafeAdminServiceServer
+
+	database  string
+	policy    access.WritePolicy
+	telemetry *telemetry.Recorder
+	store     *store.Store
+	leases    *coordinator.Coordinator
+	writes    *writer.Writer
+	watchers  *watch.Hub
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
 }
 
-func openService(context.Context, Config, access.WritePolicy) (*service, error) {
-	return &service{}, nil
+// openService returns once the service is ready. It then runs until close.
+func openService(ctx context.Context, config Config, policy access.WritePolicy) (*service, error) {
+	recorder, err := telemetry.New(config.MeterProvider, config.TracerProvider, config.Logger)
+	if err != nil {
+		return nil, err
+	}
+	source, err := store.Open(ctx, store.Config{
+		URI: config.MongoURI, Database: config.Database, Telemetry: recorder,
+		HistoryRetention: config.HistoryRetention, JobRetention: config.JobRetention,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s := &service{database: config.Database, policy: policy, telemetry: recorder, store: source, watchers: watch.NewHub(source, recorder)}
+	s.leases = coordinator.New(source, s.watchers, recorder)
+	s.writes = writer.New(source, s.leases, recorder)
+
+	// Calls still need the background work while they drain, after ctx has ended.
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s.stop = stop
+	for _, run := range []func(context.Context){s.store.Run, s.leases.Run, s.writes.Run} {
+		s.running.Go(func() { run(background) })
+	}
+	if err := s.awaitReady(ctx); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
 }
 
-func (s *service) ready() bool { return true }
-func (s *service) drain()      {}
-func (s *service) close()      {}
+func (s *service) awaitReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	for !s.ready() {
+		select {
+		case <-ctx.Done():
+			return errors.New("cannot write to MongoDB with a majority, or cannot read its change stream: run `leased doctor`")
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+func (s *service) ready() bool { return s.leases.Ready() }
+
+// drain ends the calls that would otherwise never return. It ends no tenure.
+func (s *service) drain() {
+	s.leases.Drain()
+	s.watchers.Drain()
+}
+
+func (s *service) close() {
+	s.stop()
+	s.running.Wait()
+	s.store.Close()
+}
+
+// storeError is the caller's view of a failed read.
+func (s *service) storeError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.telemetry.StoreFailed(err)
+}

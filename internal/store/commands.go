@@ -47,7 +47,7 @@ func (t *Transaction) runBulk(statements []statement, each bool) (results []Resu
 	results, err = bulkResults(reply)
 	if err == nil && each && len(results) != len(statements) {
 		// Only upserted ids of many megabytes overflow the reply's first batch.
-		err = &StatementError{Index: len(results), Code: codeTooLarge, Message: "the results do not fit in one reply"}
+		err = &statementError{Index: len(results), Code: codeTooLarge, Message: "the results do not fit in one reply"}
 	}
 	return results, integer(reply, "nMatched") + integer(reply, "nUpserted"), err
 }
@@ -63,7 +63,7 @@ func bulkResults(reply bson.Raw) ([]Result, error) {
 		entry, _ := value.DocumentOK()
 		if integer(entry, "ok") != 1 {
 			message, _ := entry.Lookup("errmsg").StringValueOK()
-			return results, &StatementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code")), Message: message}
+			return results, &statementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code")), Message: message}
 		}
 		results = append(results, Result{Count: integer(entry, "n"), Modified: integer(entry, "nModified"), UpsertedID: entry.Lookup("upserted", "_id")})
 	}
@@ -99,9 +99,9 @@ func (t *Transaction) runAlike(statements []statement, first int) (Result, error
 	reply, err := t.send(t.store.client.Database(target.Database), command.end())
 	if failed, ok := errors.AsType[mongo.WriteException](err); ok && len(failed.WriteErrors) > 0 {
 		refusal := failed.WriteErrors[0]
-		return Result{}, &StatementError{Index: first + refusal.Index, Code: refusal.Code, Message: refusal.Message}
+		return Result{}, &statementError{Index: first + refusal.Index, Code: refusal.Code, Message: refusal.Message}
 	} else if err != nil && len(statements) == 1 && Classify(err) == Rejected {
-		return Result{}, &StatementError{Index: first, Code: code(err), Message: err.Error()}
+		return Result{}, &statementError{Index: first, Code: Code(err), Message: err.Error()}
 	} else if err != nil {
 		return Result{}, err
 	}

@@ -53,7 +53,7 @@ const (
 // Classify sorts an error of a Transaction.
 func Classify(err error) Failure {
 	_, noServer := errors.AsType[topology.ServerSelectionError](err)
-	number := code(err)
+	number := Code(err)
 	switch {
 	case errors.Is(err, errCommit), noServer:
 		return Unknown
@@ -84,28 +84,21 @@ func outage(number int) bool {
 	}, number)
 }
 
-// StatementError is MongoDB refusing one statement.
-type StatementError struct {
+// statementError is MongoDB refusing one statement.
+type statementError struct {
 	// Index counts from the first statement that was run together.
 	Index   int
 	Code    int
 	Message string
 }
 
-func (e *StatementError) Error() string {
+func (e *statementError) Error() string {
 	return fmt.Sprintf("statement %d: MongoDB error %d: %s", e.Index, e.Code, e.Message)
 }
 
-// Blame returns MongoDB's code for an error, and the statement's index or -1.
-func Blame(err error) (number, index int) {
-	if statement, ok := errors.AsType[*StatementError](err); ok {
-		return statement.Code, statement.Index
-	}
-	return code(err), -1
-}
-
-func code(err error) int {
-	if statement, ok := errors.AsType[*StatementError](err); ok {
+// Code is MongoDB's code for an error, or zero.
+func Code(err error) int {
+	if statement, ok := errors.AsType[*statementError](err); ok {
 		return statement.Code
 	}
 	if server, ok := errors.AsType[mongo.ServerError](err); ok {

@@ -93,7 +93,7 @@ func (t *Transaction) Apply(writes []Write, slot int) ([]Applied, error) {
 	}
 
 	results, err := t.runEach(statements)
-	failed, blamed := errors.AsType[*StatementError](err)
+	failed, blamed := errors.AsType[*statementError](err)
 	applied, start := make([]Applied, len(writes)), len(fences)
 	for i := range writes {
 		write := &writes[i]

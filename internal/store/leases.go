@@ -60,7 +60,7 @@ func (t *Transaction) Save(changes []*lease.Change) error {
 	}
 	statements, expected := batch.statements()
 	matched, err := t.runAll(statements)
-	if failed, ok := errors.AsType[*StatementError](err); ok && failed.Code == CodeDuplicateKey {
+	if failed, ok := errors.AsType[*statementError](err); ok && failed.Code == CodeDuplicateKey {
 		switch statements[failed.Index].Collection {
 		case receiptsCollection:
 			return errReplay

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/leasedhq/leased/internal/lease"
@@ -60,22 +59,4 @@ func (s *Store) eachBatch(ctx context.Context, prefix string, visit func(*Transa
 		}
 		after = states[len(states)-1].Name
 	}
-}
-
-// transactPatiently is Transact for rare calls: it outwaits conflicts.
-func (s *Store) transactPatiently(ctx context.Context, body func(*Transaction) error) error {
-	const patience = 5 * time.Second
-	pauses := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: sweepPause}
-	start := time.Now()
-	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := s.Transact(ctx, AttemptTimeout, body)
-		if err != nil && Classify(err) != Conflict {
-			return struct{}{}, backoff.Permanent(err)
-		}
-		if err != nil && time.Since(start) > OrphanAge {
-			s.Unblock("")
-		}
-		return struct{}{}, err
-	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(patience))
-	return err
 }

@@ -69,7 +69,7 @@ func (t *Transaction) PutReceipts(receipts []Receipt) error {
 		}
 	}
 	_, err := t.runAll(statements)
-	if code(err) == CodeDuplicateKey {
+	if Code(err) == CodeDuplicateKey {
 		return errReplay
 	}
 	return err

@@ -47,7 +47,7 @@ func (s *Store) Prepare(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
 	err := s.prepare(ctx)
-	if code(err) == codeUnauthorized {
+	if Code(err) == codeUnauthorized {
 		return fmt.Errorf("the MongoDB user may not use the database %q: `leased doctor` lists the privileges that it lacks", s.config.Database)
 	} else if err != nil {
 		return fmt.Errorf("prepare the database %q: %w", s.config.Database, err)
@@ -69,7 +69,7 @@ func (s *Store) prepare(ctx context.Context) error {
 		if slices.Contains(existing, name) {
 			continue
 		}
-		if err := s.own.CreateCollection(ctx, name); err != nil && code(err) != codeNamespaceExists {
+		if err := s.own.CreateCollection(ctx, name); err != nil && Code(err) != codeNamespaceExists {
 			return err
 		}
 	}

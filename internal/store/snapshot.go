@@ -14,6 +14,9 @@ import (
 // batches, so a slow reader costs MongoDB nothing.
 const scanBatch = 250
 
+// maxReaders keeps a crowd of snapshots from taking the connections that renewals need.
+const maxReaders = 4
+
 // Selection is one name, or a byte prefix.
 type Selection struct {
 	Name, Prefix string
@@ -79,6 +82,10 @@ func (s *Store) History(ctx context.Context, at Time, name string, below int64, 
 
 // readAt reads one batch in _id order, and says whether more may follow.
 func readAt[T any](ctx context.Context, s *Store, at Time, collection string, filter bson.M, order, limit int) ([]T, bool, error) {
+	if err := s.readers.Acquire(ctx, 1); err != nil {
+		return nil, false, err
+	}
+	defer s.readers.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, 2*AttemptTimeout)
 	defer cancel()
 	reply, err := s.own.RunCommand(ctx, bson.D{

@@ -45,7 +45,7 @@ func (t *Transaction) runAll(statements []statement) (matched int64, err error) 
 		var count int64
 		if t.store.bulkWrite {
 			_, count, err = t.runBulk(batch, false)
-			if failed, ok := err.(*StatementError); ok { //nolint:errorlint // runBulk does not wrap it.
+			if failed, ok := err.(*statementError); ok { //nolint:errorlint // runBulk does not wrap it.
 				failed.Index += done
 			}
 		} else {

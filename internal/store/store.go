@@ -17,6 +17,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/deployment"
 	"github.com/leasedhq/leased/internal/telemetry"
@@ -49,6 +50,7 @@ type Store struct {
 	started  time.Time
 	epoch    atomic.Int64
 
+	readers *semaphore.Weighted
 	primary primary
 	pulse   pulse
 	orphans orphans
@@ -69,6 +71,7 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 
 func connect(ctx context.Context, config Config) (*Store, error) {
 	s := &Store{config: config, appName: "leased/" + config.Database, instance: bson.NewObjectID(), started: time.Now()}
+	s.readers = semaphore.NewWeighted(maxReaders)
 	s.pulse.wanted = make(chan struct{}, 1)
 	s.orphans.wanted = make(chan struct{}, 1)
 	settings, err := deployment.Options(config.URI, s.appName)

@@ -72,7 +72,7 @@ func (s *Store) Follow(ctx context.Context, from Time, receive func(*Notice) boo
 
 func streamError(err error) error {
 	const cappedPositionLost, changeStreamFatal = 136, 280
-	if number := code(err); number == codeHistoryLost || number == cappedPositionLost || number == changeStreamFatal {
+	if number := Code(err); number == codeHistoryLost || number == cappedPositionLost || number == changeStreamFatal {
 		return fmt.Errorf("%w: %w", ErrGap, err)
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -74,4 +75,27 @@ func (t *Transaction) find(collection string, filter bson.M, limit int, found fu
 		}
 	}
 	return cursor.Err()
+}
+
+// ConflictPauses gives the pauses between tries at a contended document. They
+// stay short, because MongoDB serves whoever happens to come next.
+func ConflictPauses() backoff.BackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, RandomizationFactor: 0.8, Multiplier: 1.5, MaxInterval: 30 * time.Millisecond}
+}
+
+// transactPatiently is Transact for rare calls: it outwaits conflicts.
+func (s *Store) transactPatiently(ctx context.Context, body func(*Transaction) error) error {
+	const patience = 5 * time.Second
+	start := time.Now()
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := s.Transact(ctx, AttemptTimeout, body)
+		if err != nil && Classify(err) != Conflict {
+			return struct{}{}, backoff.Permanent(err)
+		}
+		if err != nil && time.Since(start) > OrphanAge {
+			s.Unblock("")
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(ConflictPauses()), backoff.WithMaxElapsedTime(patience))
+	return err
 }

@@ -13,8 +13,10 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
 
 	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 const scope = "github.com/leasedhq/leased"
@@ -28,6 +30,7 @@ type Recorder struct {
 	Orphans metric.Int64Counter
 
 	tracer                  trace.Tracer
+	failureLog              rate.Sometimes
 	grants, ends, failovers metric.Int64Counter
 	groupSize               metric.Int64Histogram
 	storeLatency, streamLag metric.Float64Histogram
@@ -56,7 +59,7 @@ func New(meters metric.MeterProvider, tracers trace.TracerProvider, logger *slog
 	groupSize, err := meter.Int64Histogram("leased.group.size", metric.WithDescription("Requests that shared a transaction."),
 		metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512))
 	r := &Recorder{
-		Logger: logger, tracer: tracers.Tracer(scope), groupSize: groupSize,
+		Logger: logger, tracer: tracers.Tracer(scope), groupSize: groupSize, failureLog: rate.Sometimes{Interval: time.Second},
 		Waiters:      gauge("leased.waiters", "Acquire calls that may wait in a queue."),
 		Watchers:     gauge("leased.watchers", "Open Watch streams."),
 		Orphans:      counter("leased.orphans.killed", "Transactions killed because they blocked others."),
@@ -120,6 +123,15 @@ func (r *Recorder) Trace(request context.Context, t Transaction) {
 		span.SetStatus(codes.Error, "the outcome is unknown")
 	}
 	span.End(trace.WithTimestamp(t.End))
+}
+
+// StoreFailed logs the driver's text, at most once a second, and returns what
+// the caller is told instead.
+func (r *Recorder) StoreFailed(err error) error {
+	if !errors.Is(err, context.Canceled) {
+		r.failureLog.Do(func() { r.Logger.Warn("MongoDB call failed", "error", err) })
+	}
+	return wire.Unavailable("MongoDB did not complete the request")
 }
 
 // StreamLag measures one heartbeat's way back.

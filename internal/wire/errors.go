@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -73,6 +74,33 @@ func BrokenRule(reason Reason, field, rule string) *Error {
 func Busy(what string, retryAfter time.Duration) *Error {
 	return Errorf(Overloaded, "too many %s; retry in %v", what, retryAfter).
 		With("retry_after_ms", retryAfter.Milliseconds())
+}
+
+// Unavailable reports an unknown outcome, and why this instance cannot say more.
+func Unavailable(why string) *Error {
+	return Errorf(StoreUnavailable, "%s; the outcome is unknown, so retry with the same request_id, on any instance", why)
+}
+
+// NotCurrent reports a tenure that has ended for endReason, or for an unknown one if that is empty.
+func NotCurrent(reason Reason, generation int64, endReason string) *Error {
+	why := "is not current"
+	if endReason != "" {
+		why = "has ended (" + endReason + ")"
+	}
+	return Errorf(reason, "generation %d %s", generation, why).With("generation", generation).With("end_reason", EndReasonName(endReason))
+}
+
+// EndReasonName spells a stored end reason as the proto's enum does, less its prefix.
+func EndReasonName(endReason string) string { return cmp.Or(strings.ToUpper(endReason), "UNSPECIFIED") }
+
+// NoJob refuses complete_job for a tenure that has no job.
+func NoJob() *Error {
+	return InvalidField("complete_job", "needs a tenure that was acquired with a job_key")
+}
+
+// ReusedID refuses a request that has another request's id.
+func ReusedID() *Error {
+	return BrokenRule(RequestIDReused, "request_id", "has been used for a different request on this lease")
 }
 
 // With adds one detail and returns e.

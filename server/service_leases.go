@@ -1,0 +1,134 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+	"net"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/wire"
+	"github.com/leasedhq/leased/internal/writer"
+)
+
+func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {
+	ttl, ttlErr := duration("ttl", request.GetTtl(), wire.DefaultTTL, wire.MinTTL, wire.MaxTTL)
+	wait, waitErr := duration("wait", request.GetWait(), 0, 0, math.MaxInt64)
+	delay, delayErr := duration("lock_delay", request.GetLockDelay(), 0, 0, wire.MaxLockDelay)
+	if err := cmp.Or(
+		wire.CheckName(request.GetName()), wire.CheckLabel("holder", request.GetHolder()), ttlErr, waitErr,
+		wire.CheckLabel("request_id", request.GetRequestId()), wire.CheckValue(request.GetValue()), delayErr,
+		wire.CheckLabel("job_key", request.GetJobKey()),
+	); err != nil {
+		return nil, err
+	}
+	caller := access.FromContext(ctx)
+	acquire := lease.Acquire{
+		Key: request.GetRequestId(), Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
+		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay,
+	}
+	if acquire.Key != "" {
+		acquire.Digest = acquireDigest(&acquire)
+	}
+	if acquire.Holder == "" {
+		acquire.Holder, _, _ = net.SplitHostPort(caller.Peer)
+	}
+	outcome, err := refused(s.leases.Acquire(ctx, request.GetName(), acquire, wait))
+	if err != nil {
+		return nil, err
+	}
+	return &leasedv1.AcquireResponse{Lease: leaseMessage(request.GetName(), &outcome.Tenure)}, nil
+}
+
+// acquireDigest covers what a retry must repeat. It is stored, so it must not
+// change between releases. The labels hold no zero byte.
+func acquireDigest(request *lease.Acquire) []byte {
+	const digestBytes = 16
+	fields := binary.BigEndian.AppendUint64(append(make([]byte, 0, 128), "acquire"...), uint64(request.TTL))
+	fields = binary.BigEndian.AppendUint64(fields, uint64(request.LockDelay))
+	for _, text := range []string{request.Holder, request.JobKey, request.Value} {
+		fields = append(append(fields, 0), text...)
+	}
+	sum := sha256.Sum256(fields)
+	return sum[:digestBytes]
+}
+
+func (s *service) Renew(ctx context.Context, request *leasedv1.RenewRequest) (*leasedv1.RenewResponse, error) {
+	if err := cmp.Or(checkTenure(request), wire.CheckValue(request.GetValue())); err != nil {
+		return nil, err
+	}
+	outcome, err := refused(s.leases.Do(ctx, request.GetName(), lease.Renew{Generation: request.GetGeneration(), Value: request.Value}))
+	if err != nil {
+		return nil, err
+	}
+	return &leasedv1.RenewResponse{Lease: leaseMessage(request.GetName(), &outcome.Tenure)}, nil
+}
+
+func (s *service) Release(ctx context.Context, request *leasedv1.ReleaseRequest) (*leasedv1.ReleaseResponse, error) {
+	if err := checkTenure(request); err != nil {
+		return nil, err
+	}
+	release := lease.Release{Generation: request.GetGeneration(), CompleteJob: request.GetCompleteJob(), By: actor(ctx)}
+	if _, err := refused(s.leases.Do(ctx, request.GetName(), release)); err != nil {
+		return nil, err
+	}
+	return &leasedv1.ReleaseResponse{}, nil
+}
+
+func (s *service) Check(ctx context.Context, request *leasedv1.CheckRequest) (*leasedv1.CheckResponse, error) {
+	if err := checkTenure(request); err != nil {
+		return nil, err
+	}
+	outcome, err := s.leases.Do(ctx, request.GetName(), lease.Check{Generation: request.GetGeneration()})
+	if err != nil {
+		return nil, err
+	}
+	if outcome.Refusal != nil {
+		return &leasedv1.CheckResponse{EndReason: endReason(outcome.Refusal.EndReason)}, nil
+	}
+	return &leasedv1.CheckResponse{Current: true}, nil
+}
+
+func (s *service) FencedWrite(ctx context.Context, request *leasedv1.FencedWriteRequest) (*leasedv1.FencedWriteResponse, error) {
+	if err := cmp.Or(checkTenure(request), wire.CheckLabel("request_id", request.GetRequestId())); err != nil {
+		return nil, err
+	}
+	operations, err := operation.Parse(request)
+	if err != nil {
+		return nil, err
+	}
+	for i := range operations {
+		if i > 0 && operations[i].Database == operations[i-1].Database && operations[i].Collection == operations[i-1].Collection {
+			continue
+		}
+		if err := s.policy.Check(request.GetName(), operations[i].Database, operations[i].Collection, s.database); err != nil {
+			return nil, wire.Errorf(wire.WriteRejected, "operation %d: %v", i, err).With("operation", i)
+		}
+	}
+	write := writer.Request{
+		Name: request.GetName(), Generation: request.GetGeneration(), RequestID: request.GetRequestId(),
+		Operations: operations, CompleteJob: request.GetCompleteJob(),
+	}
+	if write.RequestID != "" {
+		write.Digest = operation.Digest(request)
+	}
+	return s.writes.Write(ctx, write)
+}
+
+func checkTenure(request interface {
+	GetName() string
+	GetGeneration() int64
+}) error {
+	return cmp.Or(wire.CheckName(request.GetName()), wire.CheckGeneration(request.GetGeneration()))
+}
+
+// actor names the caller in the history.
+func actor(ctx context.Context) string {
+	caller := access.FromContext(ctx)
+	return cmp.Or(caller.Principal, caller.Peer)
+}
