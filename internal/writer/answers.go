@@ -55,7 +55,7 @@ func timedOut(why string) *wire.Error {
 
 // rejected explains MongoDB's refusal by its code. Its text goes only to the log,
 // since it can quote stored data that the caller may not read.
-func (w *Writer) rejected(member *write, err error, index int) *wire.Error {
+func rejected(member *write, err error, index int) *wire.Error {
 	code := store.Code(err)
 	if index < 0 && len(member.Operations) == 1 {
 		index = 0
@@ -64,7 +64,7 @@ func (w *Writer) rejected(member *write, err error, index int) *wire.Error {
 	if index >= 0 {
 		subject = fmt.Sprintf("operation %d on %s.%s", index, member.Operations[index].Database, member.Operations[index].Collection)
 	}
-	w.telemetry.Logger.Info("MongoDB refused a write", "lease", member.Name, "generation", member.Generation, "what", subject, "error", err)
+	member.cause = err
 	refusal := wire.Errorf(wire.WriteRejected, "MongoDB refused %s: %s (its error %d); nothing was applied", subject, explain(code), code)
 	if code == store.CodeDuplicateKey {
 		refusal = wire.Errorf(wire.DuplicateKey, "%s would repeat a key of a unique index; nothing was applied", subject)

@@ -104,7 +104,7 @@ func (w *Writer) recoverFrom(ctx context.Context, g *group, err error) {
 	case failure == store.Timeout && alone:
 		g.refuse(g.writes[0], timedOut("MongoDB was still running it"))
 	case failure == store.Rejected && alone:
-		g.refuse(g.writes[0], w.rejected(g.writes[0], err, -1))
+		g.refuse(g.writes[0], rejected(g.writes[0], err, -1))
 	case failure == store.Conflict || failure == store.Replay || failure == store.Rejected && len(g.writes) > 1:
 		w.separate(ctx, g, failure != store.Rejected)
 		g.writes = nil
@@ -132,7 +132,7 @@ func (w *Writer) apply(t *store.Transaction, g *group) error {
 	}
 	if len(writes) > 0 {
 		applied, err := t.Apply(writes, g.slot)
-		if w.judge(g, applied, err) {
+		if g.judge(applied, err) {
 			return errRegroup
 		} else if err != nil {
 			return err
@@ -188,11 +188,11 @@ func (g *group) replay(t *store.Transaction) ([]*write, error) {
 
 // judge sets the response of each write that succeeded, and reports whether any
 // other is to blame for the transaction not committing.
-func (w *Writer) judge(g *group, applied []store.Applied, err error) (regroup bool) {
-	rejected := err != nil && store.Classify(err) == store.Rejected
+func (g *group) judge(applied []store.Applied, err error) (regroup bool) {
+	blamable := err != nil && store.Classify(err) == store.Rejected
 	for i, member := range g.running {
 		response, refusal := respond(member.Operations, applied[i].Results)
-		failed := refusal != nil || rejected && applied[i].Failed
+		failed := refusal != nil || blamable && applied[i].Failed
 		switch {
 		case applied[i].Fenced:
 			g.leave(member, fenceMissing)
@@ -205,7 +205,7 @@ func (w *Writer) judge(g *group, applied []store.Applied, err error) (regroup bo
 		case refusal != nil:
 			g.refuse(member, refusal)
 		default:
-			g.refuse(member, w.rejected(member, err, len(applied[i].Results)))
+			g.refuse(member, rejected(member, err, len(applied[i].Results)))
 		}
 		regroup = true
 	}
@@ -225,7 +225,7 @@ func (w *Writer) checkPrimary(g *group, members []*write) (err error) {
 	elections := w.store.Elections()
 	for _, member := range members {
 		if member.refusal != nil && member.elections != anyPrimary && member.elections != elections {
-			member.refusal, err = nil, errRegroup
+			member.refusal, member.cause, err = nil, nil, errRegroup
 			g.leave(member, again)
 		}
 	}
@@ -240,9 +240,14 @@ func (w *Writer) report(g *group, start time.Time, err error) {
 		transaction.Outcome = telemetry.Failed
 	}
 	w.telemetry.Transaction(transaction)
-	if transaction.Outcome != telemetry.Retried {
-		for _, member := range g.writes {
-			w.telemetry.Trace(member.ctx, transaction)
+	if transaction.Outcome == telemetry.Retried {
+		return
+	}
+	for _, member := range g.writes {
+		w.telemetry.Trace(member.ctx, transaction)
+		// A replay can fail on its own earlier effect, and is then answered from its receipt.
+		if member.cause != nil && errors.Is(member.err, member.refusal) {
+			w.telemetry.Logger.Info("MongoDB refused a write", "lease", member.Name, "generation", member.Generation, "error", member.cause)
 		}
 	}
 }

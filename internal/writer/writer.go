@@ -82,6 +82,8 @@ type write struct {
 	// running them, it holds only under the primary that elections counted.
 	refusal   *wire.Error
 	elections int64
+	// cause is MongoDB's own text for the refusal, for the log.
+	cause error
 
 	response *leasedv1.FencedWriteResponse
 	err      error
