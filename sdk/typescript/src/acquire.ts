@@ -11,7 +11,7 @@ import { type AcquireOptions, checkAcquire, defaultTtlMs } from "./options.js";
 import { Scope } from "./signals.js";
 import { Tenure } from "./tenure.js";
 import { clamp, jitter, now, sleep, toDuration } from "./time.js";
-import { attemptMs, patienceMs, required, type Transport } from "./transport.js";
+import { attemptMs, required, type Transport } from "./transport.js";
 
 /** The API has no "forever", so this stands for it. */
 const longestWaitMs = 100 * 365 * 86_400_000;
@@ -37,7 +37,8 @@ export async function acquire(
       return await acquireOnce(transport, name, options, waitUntil, onContact);
     } catch (error) {
       // The tenure ended before the client could use it. That takes a new request.
-      if (!(error instanceof LeaseLostError) || now() >= waitUntil + patienceMs) throw error;
+      if (!(error instanceof LeaseLostError) || now() >= waitUntil + transport.retryForMs)
+        throw error;
     }
   }
 }
@@ -62,7 +63,7 @@ async function acquireOnce(
     jobKey: options.jobKey ?? "",
   };
   const sentAt = now();
-  const giveUpAt = Math.max(waitUntil, sentAt + patienceMs);
+  const giveUpAt = Math.max(waitUntil, sentAt + transport.retryForMs);
   const retry = { until: () => giveUpAt, signal, onFailure: onContact };
   let grant: Grant | undefined;
   try {

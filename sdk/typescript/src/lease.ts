@@ -68,7 +68,7 @@ export class Lease implements AsyncDisposable {
     const completeJob = this.#completes(options);
     if (this.#released && !completeJob) return;
     // An unreleased lease lapses by itself, but an uncompleted job runs again: that is worth a wait.
-    const withinMs = clamp(this.timeLeftMs, 2000, completeJob ? 30_000 : 5000);
+    const withinMs = completeJob ? undefined : clamp(this.timeLeftMs, 2000, 5000);
     this.#tenure.endBecause("it was released", { end_reason: "RELEASED" });
     const request = { name: this.name, generation: this.generation, completeJob };
     await this.#tenure.transport.call(LeaseServiceService.release, request, withinMs);

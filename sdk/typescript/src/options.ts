@@ -16,6 +16,11 @@ export interface ClientOptions {
   tls?: TlsOptions;
   /** A bearer credential. Without TLS it is sent only to loopback addresses. */
   credential?: string;
+  /**
+   * How long a call is retried while no instance answers: 30 s by default, which outlasts a MongoDB
+   * election, and at most 5 minutes. It does not limit lead, renewals, watches or a wait.
+   */
+  retryForMs?: number;
 }
 
 export interface LeaseOptions {
@@ -82,7 +87,7 @@ function checkText(field: string, text: unknown, limit: number): void {
   if (bytes > limit) throw invalidField(field, `must be at most ${limit} bytes, not ${bytes}`);
 }
 
-function checkRange(field: string, ms: unknown, least: number, most: number): void {
+export function checkRange(field: string, ms: unknown, least: number, most: number): void {
   if (typeof ms !== "number" || !(ms >= least && ms <= most)) {
     throw invalidField(field, `must be a number of ms from ${least} to ${most}, not ${String(ms)}`);
   }

@@ -8,8 +8,6 @@ import { clamp, jitter, now, sleep, toMs } from "./time.js";
 import { attemptMs, required, type Transport } from "./transport.js";
 
 export class Tenure {
-  /** When the client noticed the end. */
-  endedAt = Infinity;
   /** Whether a write has completed the job key. */
   jobCompleted = false;
   readonly #ended = new Scope();
@@ -78,7 +76,6 @@ export class Tenure {
   end(loss: LeaseLostError): void {
     if (this.#loss) return;
     this.#loss = loss;
-    this.endedAt = now();
     clearTimeout(this.#timer);
     this.transport.closed.removeEventListener("abort", this.#onClose);
     this.#ended.abort(loss);

@@ -2,12 +2,10 @@
 
 import { invalidField, isTransient, LeasedError, unavailable, UnavailableError } from "./errors.js";
 import { Instance, type Method } from "./instance.js";
-import type { ClientOptions } from "./options.js";
+import { checkRange, type ClientOptions } from "./options.js";
 import { Scope } from "./signals.js";
-import { jitter, now, sleep } from "./time.js";
+import { clamp, jitter, now, sleep } from "./time.js";
 
-/** How long a call goes on trying when no TTL or wait bounds it. */
-export const patienceMs = 10_000;
 /** Longer than the 3 s for which a dead instance can hold up a live one. */
 export const attemptMs = 4000;
 /** How long an instance that failed stays last in line. */
@@ -22,6 +20,7 @@ export interface Retry {
 }
 
 export class Transport {
+  readonly retryForMs: number;
   readonly #instances: Instance[];
   readonly #open = new Scope();
 
@@ -29,6 +28,8 @@ export class Transport {
     if (!(endpoints instanceof Array) || endpoints.length === 0) {
       throw invalidField("endpoints", "must be an array of at least one HOST:PORT");
     }
+    this.retryForMs = options.retryForMs ?? 30_000;
+    checkRange("retry_for", this.retryForMs, 1, 300_000);
     this.#instances = endpoints.map((address) => new Instance(address, options));
   }
 
@@ -95,13 +96,12 @@ export class Transport {
   call<Request extends { name: string }, Response>(
     method: Method<Request, Response>,
     request: Request,
-    withinMs = patienceMs,
-    signal?: AbortSignal,
+    withinMs = this.retryForMs,
   ): Promise<Response> {
     const end = now() + withinMs;
-    const timeoutMs = Math.min(attemptMs, withinMs / 2);
-    return this.retry(request.name, { until: () => end, signal }, (instance, attemptSignal) =>
-      instance.call(method, request, timeoutMs, attemptSignal),
+    const timeoutMs = clamp(withinMs / 2, 1000, attemptMs);
+    return this.retry(request.name, { until: () => end }, (instance, signal) =>
+      instance.call(method, request, timeoutMs, signal),
     );
   }
 

@@ -14,12 +14,9 @@ import { FencedWriteRequest, LeaseServiceService } from "./gen/leased/v1/lease_s
 import { decodeResult, type Operation, type OperationResult } from "./operations.js";
 import type { Tenure } from "./tenure.js";
 import { now } from "./time.js";
-import { patienceMs } from "./transport.js";
 
 /** A write may run for 5 s, after 3 s behind a dead instance's transaction. */
 const writeAttemptMs = 8000;
-/** Outlasts a MongoDB failover. */
-const writePatienceMs = 60_000;
 /** How long the service is sure to remember a request id, less a margin. */
 const receiptMs = 9 * 60_000;
 const maxBytes = 4 << 20;
@@ -53,7 +50,7 @@ export async function write(
 
   const startedAt = now();
   // It goes on past the end of the tenure, because a replay still returns the first result.
-  const until = (): number => Math.min(startedAt + writePatienceMs, tenure.endedAt + patienceMs);
+  const until = (): number => startedAt + tenure.transport.retryForMs;
   const earlier = { mayHaveApplied: false };
   try {
     const reply = await tenure.transport.retry(name, { until }, (instance, signal) =>

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Collection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
-import { eventually, refusal, setUp, silence } from "./service.js";
+import { Client, Collection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
+import { eventually, refusal, Service, setUp, silence } from "./service.js";
 
 const insert = new Collection("bank", "payments").insert({});
 
@@ -46,6 +46,14 @@ test("a write under way when the tenure ends still learns that it was applied", 
   await lease.release();
   assert.equal((await writing).length, 1);
   await assert.rejects(lease.write(insert), { name: "LeaseLostError", endReason: "RELEASED" });
+});
+
+test("a write that runs out of time is unknown, even if its last copy was shed", async (t) => {
+  const service = new Service();
+  using client = new Client([await service.listen(t)], { retryForMs: 2000 });
+  const lease = await client.acquire("job");
+  service.write.next.push(new Error("reset"), refusal("OVERLOADED", { retry_after_ms: "2100" }));
+  await assert.rejects(lease.write(insert), UnavailableError);
 });
 
 test("a write cut short by closing the client is unknown, not refused", async (t) => {

@@ -51,7 +51,7 @@ final class Acquisition {
         return request();
       } catch (LeaseLostException lapsed) {
         // The tenure ended before the client could use it. That takes a new request.
-        if (Time.now() >= waitUntil + Transport.PATIENCE) {
+        if (Time.now() >= waitUntil + transport.retryFor) {
           throw lapsed;
         }
       }
@@ -68,7 +68,7 @@ final class Acquisition {
             .setRequestId(UUID.randomUUID().toString())
             .build();
     long sentAt = Time.now();
-    long giveUpAt = Math.max(waitUntil, sentAt + Transport.PATIENCE);
+    long giveUpAt = Math.max(waitUntil, sentAt + transport.retryFor);
     AcquireResponse reply = null;
     try {
       reply = transport.retry(name, () -> giveUpAt, onContact, to -> queue(to, request));

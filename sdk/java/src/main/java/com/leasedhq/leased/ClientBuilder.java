@@ -6,6 +6,7 @@ import io.grpc.Metadata;
 import io.grpc.TlsChannelCredentials;
 import java.io.IOException;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Matcher;
@@ -26,6 +27,7 @@ public final class ClientBuilder {
   private final List<String> endpoints;
   private TlsChannelCredentials.Builder tls;
   private String credential;
+  private Duration retryFor = Duration.ofSeconds(30);
   private CodecRegistry codecs =
       CodecRegistries.withUuidRepresentation(
           Bson.DEFAULT_CODEC_REGISTRY, UuidRepresentation.STANDARD);
@@ -84,6 +86,15 @@ public final class ClientBuilder {
     return this;
   }
 
+  /**
+   * How long a call is retried while no instance answers: 30 s by default, which outlasts a MongoDB
+   * election, and at most 5 minutes. It does not limit lead, renewals, watches or a wait.
+   */
+  public ClientBuilder retryFor(Duration duration) {
+    retryFor = Fields.range("retry_for", duration, Duration.ofMillis(1), Duration.ofMinutes(5));
+    return this;
+  }
+
   /** Replaces the codecs for documents: by default bson's own, with standard UUIDs. */
   public ClientBuilder codecRegistry(CodecRegistry codecs) {
     this.codecs = Fields.required("codecs", codecs);
@@ -112,6 +123,6 @@ public final class ClientBuilder {
       String field = tls == null ? "endpoints" : "tls";
       throw new InvalidFieldException(field, "cannot be used: " + unfit.getMessage(), unfit);
     }
-    return new LeasedClient(new Transport(instances), codecs);
+    return new LeasedClient(new Transport(instances, retryFor.toNanos()), codecs);
   }
 }

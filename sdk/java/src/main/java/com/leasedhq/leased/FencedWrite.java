@@ -16,9 +16,6 @@ final class FencedWrite {
   /** A write may run for 5 s, after 3 s behind a dead instance's transaction. */
   private static final long ATTEMPT = 8 * Time.SECOND;
 
-  /** Outlasts a MongoDB failover. */
-  private static final long PATIENCE = 60 * Time.SECOND;
-
   /** How long the service is sure to remember a request id, less a margin. */
   private static final long RECEIPT = 9 * 60 * Time.SECOND;
 
@@ -90,7 +87,7 @@ final class FencedWrite {
   private FencedWriteResponse retry(long startedAt) throws InterruptedException {
     return tenure.transport.retry(
         request.getName(),
-        () -> Math.min(startedAt + PATIENCE, tenure.endedAt + Transport.PATIENCE),
+        () -> startedAt + tenure.transport.retryFor,
         failure -> {},
         this::attempt);
   }

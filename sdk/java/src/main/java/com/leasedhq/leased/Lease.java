@@ -102,7 +102,7 @@ public final class Lease implements AutoCloseable {
   public void completeJob() {
     requireJobKey();
     // A job that is not marked complete runs again, which is worth a longer wait than a release.
-    release(true, 30 * Time.SECOND);
+    release(true, tenure.transport.retryFor);
     tenure.jobCompleted = true;
   }
 
@@ -114,7 +114,7 @@ public final class Lease implements AutoCloseable {
   public void close() {
     try {
       if (!released) {
-        release(false, 5 * Time.SECOND);
+        release(false, Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, 5 * Time.SECOND));
       }
     } catch (LeasedException failure) {
       LOG.log(
@@ -125,8 +125,7 @@ public final class Lease implements AutoCloseable {
     }
   }
 
-  private void release(boolean completeJob, long patience) {
-    long within = Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, patience);
+  private void release(boolean completeJob, long within) {
     tenure.release();
     ReleaseRequest request =
         ReleaseRequest.newBuilder()

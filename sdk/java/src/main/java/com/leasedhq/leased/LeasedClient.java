@@ -86,18 +86,14 @@ public final class LeasedClient implements AutoCloseable {
   /** Who holds a lease, and who waits for it. */
   public LeaseState get(String name) throws InterruptedException {
     GetRequest request = GetRequest.newBuilder().setName(Fields.name(name)).build();
-    return transport
-        .call(name, LeaseServiceGrpc.getGetMethod(), request, Transport.PATIENCE)
-        .getState();
+    return transport.call(name, LeaseServiceGrpc.getGetMethod(), request).getState();
   }
 
   /** Whether a tenure was current at some moment during the call. */
   public boolean check(String name, long generation) throws InterruptedException {
     CheckRequest request =
         CheckRequest.newBuilder().setName(Fields.name(name)).setGeneration(generation).build();
-    return transport
-        .call(name, LeaseServiceGrpc.getCheckMethod(), request, Transport.PATIENCE)
-        .getCurrent();
+    return transport.call(name, LeaseServiceGrpc.getCheckMethod(), request).getCurrent();
   }
 
   /** Ends every call. Leases still held are signalled as lost and left to lapse. */

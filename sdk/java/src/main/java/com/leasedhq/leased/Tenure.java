@@ -22,9 +22,6 @@ final class Tenure {
   /** What depends on this runs on the client's threads, so it must not be the caller's code. */
   final CompletableFuture<LeaseLostException> ended = new CompletableFuture<>();
 
-  /** When the client noticed the end. */
-  volatile long endedAt = Time.FOREVER;
-
   /** Whether a write or a release has completed the job key. */
   volatile boolean jobCompleted;
 
@@ -92,7 +89,7 @@ final class Tenure {
   void renew(RenewRequest.Builder request) throws InterruptedException {
     ensureHeld();
     try {
-      Renewal renewal = send(request, () -> endedAt);
+      Renewal renewal = send(request, () -> loss() == null ? Time.FOREVER : 0);
       synchronized (this) {
         ensureHeld();
         extend(renewal);
@@ -110,7 +107,6 @@ final class Tenure {
   synchronized void end(LeaseLostException why) {
     if (loss == null) {
       loss = why;
-      endedAt = Time.now();
       transport.tenures.remove(this);
       running.countDown();
       ended.complete(why);

@@ -14,9 +14,6 @@ import java.util.function.LongSupplier;
 
 /** Chooses instances, and retries. */
 final class Transport {
-  /** How long a call goes on trying when no TTL or wait bounds it. */
-  static final long PATIENCE = 10 * Time.SECOND;
-
   /** Longer than the 3 s for which a dead instance can hold up a live one. */
   static final long ATTEMPT = 4 * Time.SECOND;
 
@@ -26,6 +23,9 @@ final class Transport {
   /** The tenures that closing must end. */
   final Set<Tenure> tenures = ConcurrentHashMap.newKeySet();
 
+  /** How long a call goes on trying when no TTL or wait bounds it. */
+  final long retryFor;
+
   private final List<Instance> instances;
   private final CountDownLatch open = new CountDownLatch(1);
 
@@ -33,7 +33,8 @@ final class Transport {
     R on(Instance instance) throws InterruptedException;
   }
 
-  Transport(List<Instance> instances) {
+  Transport(List<Instance> instances, long retryFor) {
+    this.retryFor = retryFor;
     this.instances = instances;
   }
 
@@ -105,9 +106,8 @@ final class Transport {
   }
 
   /** Sends a request that is safe to repeat as it is. */
-  <Q, R> R call(String name, MethodDescriptor<Q, R> method, Q request, long within)
-      throws InterruptedException {
-    return callUntil(name, method, request, Time.now() + within, within);
+  <Q, R> R call(String name, MethodDescriptor<Q, R> method, Q request) throws InterruptedException {
+    return callUntil(name, method, request, Time.now() + retryFor, retryFor);
   }
 
   /** The same, for clean-up that an interrupt must not cut short. */
@@ -119,7 +119,7 @@ final class Transport {
   private <Q, R> R callUntil(
       String name, MethodDescriptor<Q, R> method, Q request, long end, long within)
       throws InterruptedException {
-    long timeout = Math.min(ATTEMPT, within / 2);
+    long timeout = Time.clamp(within / 2, Time.SECOND, ATTEMPT);
     return retry(name, () -> end, failure -> {}, to -> to.call(method, request, timeout));
   }
 
