@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc.error_details_pb2 import ErrorInfo
+from google.rpc.status_pb2 import Status
 
 from leased.v1 import lease_service_pb2 as api
 from leased.v1.lease_service_pb2_grpc import add_LeaseServiceServicer_to_server
@@ -20,10 +21,8 @@ Step = Callable[[grpc.ServicerContext], None]
 
 def refuse(reason: str, **details: str) -> Step:
     def step(context: grpc.ServicerContext) -> None:
-        status = status_pb2.Status()
-        status.details.add().Pack(
-            error_details_pb2.ErrorInfo(domain="leased", reason=reason, metadata=details)
-        )
+        status = Status()
+        status.details.add().Pack(ErrorInfo(domain="leased", reason=reason, metadata=details))
         trailers: Any = [("grpc-status-details-bin", status.SerializeToString())]
         context.set_trailing_metadata(trailers)
         context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)

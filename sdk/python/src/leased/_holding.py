@@ -26,6 +26,7 @@ log = logging.getLogger("leased")
 
 # The 5 s that a write may run, and the 3 s that a frozen instance may hold it up.
 _WRITE_ATTEMPT_LIMIT = 8.0
+_SHORTEST_RELEASE = 1.0
 
 
 class Holding:
@@ -135,13 +136,14 @@ class Holding:
                     self.ended.set_result(LeaseLostError(f"{self} was released", {"end_reason": "RELEASED"}))
             for task in self._tasks:
                 task.cancel()
+            # Past its deadline the lease is about to lapse anyway. A completion is worth more patience.
+            useful_for = max(self._deadline - time.monotonic(), _SHORTEST_RELEASE)
             request = api.ReleaseRequest(
                 name=self.terms.name, generation=self.generation, complete_job=complete_job
             )
             await self._route.retry(
                 lambda instance: instance.call(instance.leases.Release, request, ATTEMPT_LIMIT),
-                # After one TTL the lease has lapsed anyway, but a completion is worth more.
-                self._retry_for if complete_job else min(self.terms.ttl, self._retry_for),
+                self._retry_for if complete_job else min(useful_for, self._retry_for),
             )
             self._released = True
             self.job_completed |= complete_job

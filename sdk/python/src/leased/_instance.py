@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc.error_details_pb2 import ErrorInfo
+from google.rpc.status_pb2 import Status
 
 from leased import _errors as errors
 from leased._fields import check_text, invalid
@@ -118,8 +119,8 @@ class Instance:
     def translate(self, error: grpc.RpcError) -> errors.LeasedError:
         message = error.details() or error.code().name
         trailers: Any = error.trailing_metadata() or ()
-        status = status_pb2.Status.FromString(dict(trailers).get("grpc-status-details-bin", b""))
-        info = error_details_pb2.ErrorInfo()
+        status = Status.FromString(dict(trailers).get("grpc-status-details-bin", b""))
+        info = ErrorInfo()
         for detail in status.details:
             if detail.Unpack(info) and info.domain == "leased":
                 return _ERRORS.get(info.reason, errors.LeasedError)(message, info.metadata)
