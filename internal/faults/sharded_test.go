@@ -1,0 +1,67 @@
+//go:build faults
+
+package faults
+
+import (
+	"cmp"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/faults/history"
+	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/testbed"
+)
+
+// startSharded runs two shards and a config server of one member each, behind one mongos.
+func startSharded(t *testing.T) (router *database, shards []*database) {
+	t.Helper()
+	config := startReplicaSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
+	address := testbed.FreeAddress(t)
+	testbed.StartProcess(t, exec.Command(filepath.Join(filepath.Dir(mongod(t)), "mongos"),
+		"--configdb", "config/"+config.servers[0], "--bind_ip", "127.0.0.1", "--port", port(address)[1:],
+		"--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log")))
+	router = connect(t, "mongodb://"+address+"/")
+	router.servers = []string{address}
+	for _, name := range []string{"left", "right"} {
+		shard := startReplicaSet(t, localmongo.Options{Name: name, Args: []string{"--shardsvr"}})
+		router.administer("addShard", name+"/"+shard.servers[0], "name", name)
+		shards = append(shards, shard)
+	}
+	return router, shards
+}
+
+func TestTheMainJobRunsThroughMongosIntoShardedCollections(t *testing.T) {
+	router, shards := startSharded(t)
+	router.administer("enableSharding", ownDatabase, "primaryShard", "left")
+	for _, collection := range []string{"ledgers", "rows"} {
+		router.administer("shardCollection", dataDatabase+"."+collection, "key", bson.M{"_id": "hashed"})
+	}
+	r := record(startCluster(router))
+
+	leader := r.expect(history.Done, r.acquire("leader", shortTTL, 0))
+	stop := r.keepRenewing(leader)
+	for range 40 {
+		r.expect(history.Done, r.under(leader, history.Write))
+	}
+	stop()
+	start := r.now()
+	successor := r.expect(history.Done, on(1, r.acquire("leader", time.Minute, recovery)))
+	t.Logf("the takeover at a TTL of %v took %v", shortTTL, successor.Answered-start)
+	r.expect(history.Lost, r.under(leader, history.Write))
+	r.expect(history.Done, r.under(successor, history.Write))
+	for i, shard := range shards {
+		var rows []bson.Raw
+		if shard.readAll(shard.client.Database(dataDatabase).Collection("rows"), &rows); len(rows) == 0 {
+			t.Errorf("no write reached shard %d", i)
+		}
+	}
+
+	if before, after := r.lateCommit("late", r.instances[0]); before != after {
+		t.Errorf("the successor read %d writes, and then there were %d", before, after)
+	}
+	r.randomly(cmp.Or(*duration, sized(10*time.Second, 2*time.Minute)))
+}
