@@ -19,7 +19,7 @@ import (
 const Supported = true
 
 // CatchSignals catches, for the rest of the process's life, the signals that Run
-// passes on. One that the process was started ignoring, as under nohup, stays ignored.
+// passes on. Under nohup, HUP stays ignored.
 func CatchSignals() <-chan os.Signal {
 	caught := []os.Signal{
 		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
@@ -27,7 +27,7 @@ func CatchSignals() <-chan os.Signal {
 	}
 	signals := make(chan os.Signal, len(caught))
 	for _, candidate := range caught {
-		if !signal.Ignored(candidate) {
+		if candidate != syscall.SIGHUP || !signal.Ignored(candidate) {
 			signal.Notify(signals, candidate)
 		}
 	}
