@@ -1,0 +1,65 @@
+//go:build unix
+
+package cron_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/leasedtest"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func TestThreeHostsMakeOneReportThoughTheFirstCrashes(t *testing.T) {
+	service := leasedtest.Start(t, leasedtest.OnMongo(testbed.Mongo(t)), leasedtest.AllowWrite("daily-report=office.reports"))
+	crontab, err := os.ReadFile("crontab")
+	if err != nil {
+		t.Fatal(err)
+	}
+	here, err := os.Getwd()
+	if err != nil {
+		t.Fatal(err)
+	}
+	line := regexp.MustCompile(`(?m)^30 4 \* \* \* (.*)$`).FindStringSubmatch(string(crontab))[1]
+	path := strings.Join([]string{filepath.Dir(testbed.Build(t, "cmd/leasectl")), here, os.Getenv("PATH")}, ":")
+	// The short TTL saves the test half a minute, and the zone keeps it clear of midnight.
+	line = strings.Replace(line, " -- ", " --ttl 3s --tz "+zoneNearNoon()+" -- ", 1)
+	host := func(seconds string) *testbed.Process {
+		command := exec.Command("sh", "-c", "exec "+line)
+		command.Env = []string{"PATH=" + path, "LEASED_ENDPOINTS=" + service.Endpoints()[0], "REPORT_SECONDS=" + seconds}
+		return testbed.StartProcess(t, command)
+	}
+
+	first := host("100")
+	testbed.Eventually(t, "the first host to start", func() bool { return strings.Contains(first.Output(), "making the report") })
+	second, third := host("0"), host("0")
+	first.Kill()
+	if second.Wait() != 0 || third.Wait() != 0 {
+		t.Fatal("a surviving host failed")
+	}
+	rebooted := host("0")
+	if rebooted.Wait() != 0 {
+		t.Fatal("the rebooted host failed")
+	}
+
+	output := second.Output() + third.Output() + rebooted.Output()
+	if strings.Count(output, "the report is stored") != 1 || strings.Count(output, "nothing to do") != 2 {
+		t.Errorf("want one report and two hosts with nothing to do, got:\n%s", output)
+	}
+	reports, err := testbed.Client(t).Database("office").Collection("reports").CountDocuments(t.Context(), bson.D{})
+	if err != nil || reports != 1 {
+		t.Errorf("MongoDB holds %d reports (error %v), want 1", reports, err)
+	}
+}
+
+func zoneNearNoon() string { return fmt.Sprintf("Etc/GMT%+d", time.Now().UTC().Hour()-12) }
