@@ -1,0 +1,87 @@
+//go:build unix
+
+package main
+
+import (
+	"net"
+	"strings"
+	"syscall"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/leasedhq/leased/internal/testbed"
+)
+
+func completionOutlastsOutage(b bed) {
+	proxy := testbed.StartProxy(b.T, b.address)
+	run := b.start("run", "--endpoints", proxy.Address(), "--timeout", "1ms", "--job-key", "tonight", "--",
+		"sh", "-c", `trap 'exit 0' USR1; echo ready; while :; do sleep 0.05; done`)
+	b.prints(run, "ready")
+	proxy.DropReplies()
+	run.Signal(syscall.SIGUSR1)
+	b.shows("history", "(completed)")
+	proxy.Heal()
+	b.ends(run, 0, ``)
+}
+
+// shows waits until a command's output holds the text.
+func (b bed) shows(command, text string) {
+	b.Helper()
+	testbed.Eventually(b.T, command+" to show "+text, func() bool {
+		process := b.start(command)
+		return process.Wait() == 0 && strings.Contains(process.Output(), text)
+	})
+}
+
+// loseAnswers returns the address of a relay that passes calls on, and reports
+// each as failed after the service has answered it.
+func (b bed) loseAnswers() string {
+	upstream, err := grpc.NewClient(b.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		b.Fatal(err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		b.Fatal(err)
+	}
+	relay := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		// A message with no fields carries any other as unknown fields.
+		var request, response emptypb.Empty
+		method, _ := grpc.MethodFromServerStream(stream)
+		if err := stream.RecvMsg(&request); err != nil {
+			return err
+		}
+		if err := upstream.Invoke(stream.Context(), method, &request, &response); err != nil {
+			return err
+		}
+		return status.Error(codes.Unavailable, "the answer was lost")
+	}))
+	go func() { _ = relay.Serve(listener) }()
+	b.Cleanup(func() {
+		relay.Stop()
+		_ = upstream.Close()
+	})
+	return listener.Addr().String()
+}
+
+func unknownWrite(b bed) {
+	generation := b.prints(b.start("acquire", "--ttl", "5m", "-o", "json"), `"generation":"(\d+)"`)
+	insert := []string{"--generation", generation, "--collection", testbed.Database(b.T) + ".payments", "--insert", `{"_id": 1}`}
+	first := b.start("write", append(insert, "--endpoints", b.loseAnswers(), "--timeout", "100ms")...)
+	b.ends(first, 1, `the outcome is unknown`)
+	id := b.prints(first, `--request-id (\w+)`)
+	b.ends(b.start("write", append(insert, "--request-id", id, "-o", "json")...), 0, `"inserted":"1"`)
+	b.ends(b.start("write", insert...), 1, `DUPLICATE_KEY`)
+}
+
+func unknownRevoke(b bed) {
+	b.ends(b.start("acquire", "--ttl", "5m"), 0, ``)
+	successor := b.queue("successor", "--", "sh", "-c", "echo ready; sleep 100")
+	b.ends(b.start("revoke", "--force", "--endpoints", b.loseAnswers()), 1, `the outcome is unknown`)
+	b.prints(successor, "ready")
+	b.ends(b.start("get"), 0, `Holder: +successor`)
+}
