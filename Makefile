@@ -10,6 +10,7 @@ test:
 # The tests that need more than Go, and none of the others.
 integration:
 	.ci/integration
+	promtool test rules deploy/prometheus/alerts_test.yaml
 
 # Over half an hour. Pass flags as in: make faults FLAGS='-seed 7 -mongodb 7.0.34'
 faults:

@@ -1,0 +1,94 @@
+//go:build integration && linux
+
+package deploy_test
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testcert"
+)
+
+type probe struct {
+	Get struct{ Path, Scheme string } `yaml:"httpGet"`
+}
+
+type pod struct {
+	Containers []struct {
+		Args      []string
+		Startup   probe `yaml:"startupProbe"`
+		Liveness  probe `yaml:"livenessProbe"`
+		Readiness probe `yaml:"readinessProbe"`
+		Mounts    []struct {
+			Name string
+			Path string `yaml:"mountPath"`
+		} `yaml:"volumeMounts"`
+	}
+}
+
+// renderManifests returns the pod and its environment.
+func renderManifests(t *testing.T) (found pod, environment []string) {
+	t.Helper()
+	for document := range bytes.SplitSeq(run(t, "", "kustomize", "build", "kubernetes"), []byte("\n---\n")) {
+		var resource struct {
+			Kind string
+			Data map[string]string
+			Spec struct{ Template struct{ Spec pod } }
+		}
+		must(t, yaml.Unmarshal(document, &resource))
+		for key, value := range resource.Data {
+			environment = append(environment, key+"="+value)
+		}
+		if resource.Kind == "StatefulSet" {
+			found = resource.Spec.Template.Spec
+		}
+	}
+	return found, environment
+}
+
+func TestKubernetesContainerPassesItsProbes(t *testing.T) {
+	t.Parallel()
+	rendered, environment := renderManifests(t)
+	container, root := rendered.Containers[0], t.TempDir()
+	leased, authority := testbed.Build(t, "cmd/leased"), testcert.NewAuthority(t)
+	own := authority.Issue(t, "leased")
+	hash := bytes.TrimSpace(run(t, root, leased, "credential", "credential"))
+
+	// The secrets as docs/deployment.md creates them.
+	secrets := map[string]map[string][]byte{
+		"mongo": {"uri": []byte(testbed.Mongo(t))},
+		"tls":   {"tls.crt": read(t, own.CertFile), "tls.key": read(t, own.KeyFile)},
+		"auth":  {"auth.yaml": fmt.Appendf(nil, `principals: [{name: worker, credentials: [%q], allow: [{leases: ["*"], permissions: [hold]}]}]`, hash)},
+	}
+	for _, mount := range container.Mounts {
+		for name, content := range secrets[mount.Name] {
+			write(t, filepath.Join(root, mount.Path, name), content)
+		}
+	}
+	command := exec.Command(leased)
+	for _, arg := range container.Args {
+		command.Args = append(command.Args, strings.Replace(arg, "=/", "="+root+"/", 1))
+	}
+	command.Env = environment
+	instance := testbed.StartInstance(t, command)
+
+	kubelet := http.Client{Transport: &http.Transport{TLSClientConfig: authority.ClientConfig(), DisableKeepAlives: true}}
+	for _, probe := range []probe{container.Startup, container.Liveness, container.Readiness} {
+		response, err := kubelet.Get(probe.Get.Scheme + "://" + instance.HTTPAddress + probe.Get.Path)
+		must(t, err)
+		_ = response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			t.Errorf("%s: %s", probe.Get.Path, response.Status)
+		}
+	}
+	run(t, root, testbed.Build(t, "cmd/leasectl"), "--endpoints", instance.Address,
+		"--tls-ca", authority.CertFile, "--credential-file", "credential", "acquire", "demo")
+}
