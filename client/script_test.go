@@ -67,7 +67,7 @@ func scripted(t *testing.T, test func(*testing.T, *script, *client.Client), opti
 		for _, address := range addresses {
 			listener := bufconn.Listen(1 << 16)
 			listeners[address] = listener
-			server := grpc.NewServer(append(wire.ServerOptions(), grpc.UnaryInterceptor(s.intercept(address)))...)
+			server := grpc.NewServer(append(wire.ServerOptions(), grpc.WaitForHandlers(true), grpc.UnaryInterceptor(s.intercept(address)))...)
 			leasedv1.RegisterLeaseServiceServer(server, watchServer{script: s, address: address})
 			grpc_health_v1.RegisterHealthServer(server, grpc_health_v1.UnimplementedHealthServer{})
 			go func() { _ = server.Serve(listener) }()
