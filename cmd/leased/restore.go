@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/urfave/cli/v3"
 
@@ -41,6 +42,9 @@ Examples:
 			}
 			fmt.Printf("Database %q: leases raised: %d, tenures ended: %d.\nEvery new generation will be above %d. Instances may start now.\n",
 				database(command), restored.Leases, restored.Ended, restored.Floor)
+			if restored.Leases == 0 {
+				fmt.Fprintln(os.Stderr, "leased: that database held no lease; check that --database names the one that you restored")
+			}
 			return nil
 		},
 	}

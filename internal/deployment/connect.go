@@ -145,7 +145,8 @@ func diagnose(ctx context.Context, settings *options.ClientOptions, cause error)
 	return false, fmt.Errorf("MongoDB answers but offers no primary: check that most of its members are up and reachable (%w)", cause)
 }
 
-// greetAny returns the answer of any of the hosts, each asked on its own.
+// greetAny returns the answer of any of the hosts, each asked on its own. It prefers
+// one that is fit, since a set may have a member that is still joining.
 func greetAny(ctx context.Context, settings *options.ClientOptions, hosts []string) (hello, bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -162,14 +163,21 @@ func greetAny(ctx context.Context, settings *options.ClientOptions, hosts []stri
 			defer func() { _ = client.Disconnect(ctx) }()
 			if server, err := greet(ctx, client, connectTimeout); err == nil {
 				answers <- server
-				cancel()
+				if server.unfit() == nil {
+					cancel()
+				}
 			}
 		})
 	}
 	asking.Wait()
 	close(answers)
-	server, answered := <-answers
-	return server, answered
+	best, answered := <-answers
+	for server := range answers {
+		if server.unfit() == nil {
+			best = server
+		}
+	}
+	return best, answered
 }
 
 func hasCode(err error, codes ...int) bool {
