@@ -72,15 +72,15 @@ func parseDuration(name, text string) (time.Duration, error) {
 	if name == "wait" && text == "forever" {
 		return leasectl.Forever, nil
 	}
-	unit := time.Duration(1)
+	scale := 1
 	if regexp.MustCompile(`^\d{1,5}d$`).MatchString(text) {
-		text, unit = strings.TrimSuffix(text, "d")+"h", 24
+		text, scale = strings.TrimSuffix(text, "d")+"h", 24
 	}
 	value, err := time.ParseDuration(text)
 	if err != nil || value < 0 {
 		return 0, errors.New("give a number and a unit, such as 500ms, 30s, 5m, 1h30m or 7d")
 	}
-	return min(value*unit, leasectl.Forever), nil
+	return min(value*time.Duration(scale), leasectl.Forever), nil
 }
 
 // requiredText is a flag for which an empty value, as from an unset shell

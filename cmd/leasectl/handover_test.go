@@ -6,17 +6,25 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/testbed"
 	"github.com/leasedhq/leased/leasedtest"
 )
 
 // stubborn is a shell whose grandchild ignores every signal that it can.
 const stubborn = `sh -c 'trap "" TERM HUP INT; echo grandchild=$$; exec sleep 100' & wait`
+
+// lapsingTTL is for tests that wait for a tenure to end. It outlasts the stalls of a busy machine.
+const lapsingTTL = "6s"
 
 // bed is a service and a lease of one test's own.
 type bed struct {
@@ -73,43 +81,53 @@ func (b bed) prints(process *testbed.Process, pattern string) string {
 	return match[len(match)-1]
 }
 
+func (b bed) dial() *grpc.ClientConn {
+	connection, err := grpc.NewClient(b.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = connection.Close() })
+	return connection
+}
+
 // queue starts a run and waits until it stands in the queue.
 func (b bed) queue(holder string, arguments ...string) *testbed.Process {
 	b.Helper()
 	process := b.start("run", append([]string{"--holder", holder}, arguments...)...)
+	service := b.dial()
 	testbed.Eventually(b.T, holder+" to wait", func() bool {
-		get := b.start("get")
-		return get.Wait() == 0 && strings.Contains(get.Output(), holder+", waiting")
+		response, _ := leasedv1.NewLeaseServiceClient(service).Get(b.Context(), &leasedv1.GetRequest{Name: b.name})
+		return slices.ContainsFunc(response.GetState().GetWaiters(), func(waiter *leasedv1.Waiter) bool { return waiter.GetHolder() == holder })
 	})
 	return process
 }
 
 // hold starts a stubborn holder. It returns a command that says whether its grandchild lives.
-func (b bed) hold(flags ...string) (holder *testbed.Process, probe []string) {
+func (b bed) hold(ttl string, flags ...string) (holder *testbed.Process, probe []string) {
 	b.Helper()
-	holder = b.start("run", append(flags, "--ttl", "3s", "--", "sh", "-c", stubborn)...)
+	holder = b.start("run", append(flags, "--ttl", ttl, "--grace", "200ms", "--", "sh", "-c", stubborn)...)
 	grandchild := b.prints(holder, `grandchild=(\d+)\n`)
 	return holder, []string{"--", "sh", "-c", fmt.Sprintf("kill -0 %s 2>&- && echo overlap || echo alone", grandchild)}
 }
 
 func signalledRuns(b bed, signal syscall.Signal) {
-	holder, probe := b.hold()
+	ttl, reason := "1h", "released"
+	if signal == syscall.SIGKILL {
+		ttl, reason = lapsingTTL, "expired"
+	}
+	holder, probe := b.hold(ttl)
 	waiter, successor := b.queue("waiter", "--", "echo", "ran"), b.queue("successor", probe...)
 	waiter.Signal(signal)
 	b.ends(waiter, 128+int(signal), `^$`)
 	holder.Signal(signal)
 	b.ends(holder, 128+int(signal), ``)
 	b.ends(successor, 0, `^alone\n$`)
-	reason := "released"
-	if signal == syscall.SIGKILL {
-		reason = "expired"
-	}
 	b.ends(b.start("history"), 0, reason+`\n$`)
 }
 
 func cutOffHolder(b bed) {
 	proxy := testbed.StartProxy(b.T, b.address)
-	holder, probe := b.hold("--endpoints", proxy.Address())
+	holder, probe := b.hold(lapsingTTL, "--endpoints", proxy.Address())
 	successor := b.queue("successor", probe...)
 	proxy.Cut()
 	b.ends(successor, 0, `^alone\n$`)
@@ -118,7 +136,7 @@ func cutOffHolder(b bed) {
 }
 
 func stoppedHolder(b bed) {
-	holder, probe := b.hold()
+	holder, probe := b.hold(lapsingTTL)
 	successor := b.queue("successor", probe...)
 	holder.Freeze()
 	b.ends(successor, 0, `^alone\n$`)
@@ -127,7 +145,7 @@ func stoppedHolder(b bed) {
 }
 
 func revokedHolder(b bed) {
-	holder, probe := b.hold()
+	holder, probe := b.hold(lapsingTTL)
 	successor := b.queue("successor", probe...)
 	b.ends(b.start("revoke"), 0, `revoked`)
 	b.ends(successor, 0, `^alone\n$`)
@@ -153,7 +171,7 @@ func jobRunsOnce(b bed) {
 }
 
 func crashedJob(b bed) {
-	first, probe := b.hold("--job-key", "tonight")
+	first, probe := b.hold(lapsingTTL, "--job-key", "tonight")
 	job := append([]string{"--job-key", "tonight"}, probe...)
 	second, third := b.queue("second", job...), b.queue("third", job...)
 	first.Kill()

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -40,10 +39,7 @@ func (b bed) shows(command, text string) {
 // loseAnswers returns the address of a relay that passes calls on, and reports
 // each as failed after the service has answered it.
 func (b bed) loseAnswers() string {
-	upstream, err := grpc.NewClient(b.address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		b.Fatal(err)
-	}
+	upstream := b.dial()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		b.Fatal(err)
@@ -61,10 +57,7 @@ func (b bed) loseAnswers() string {
 		return status.Error(codes.Unavailable, "the answer was lost")
 	}))
 	go func() { _ = relay.Serve(listener) }()
-	b.Cleanup(func() {
-		relay.Stop()
-		_ = upstream.Close()
-	})
+	b.Cleanup(relay.Stop)
 	return listener.Addr().String()
 }
 

@@ -33,7 +33,7 @@ func TestThreeHostsMakeOneReportThoughTheFirstCrashes(t *testing.T) {
 	line := regexp.MustCompile(`(?m)^30 4 \* \* \* (.*)$`).FindStringSubmatch(string(crontab))[1]
 	path := strings.Join([]string{filepath.Dir(testbed.Build(t, "cmd/leasectl")), here, os.Getenv("PATH")}, ":")
 	// The short TTL saves the test half a minute, and the zone keeps it clear of midnight.
-	line = strings.Replace(line, " -- ", " --ttl 3s --tz "+zoneNearNoon()+" -- ", 1)
+	line = strings.Replace(line, " -- ", " --ttl 4s --grace 200ms --tz "+zoneNearNoon()+" -- ", 1)
 	host := func(seconds string) *testbed.Process {
 		command := exec.Command("sh", "-c", "exec "+line)
 		command.Env = []string{"PATH=" + path, "LEASED_ENDPOINTS=" + service.Endpoints()[0], "REPORT_SECONDS=" + seconds}
