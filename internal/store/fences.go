@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -16,6 +17,9 @@ import (
 // every write while a slow write does not hold up the others. The number is
 // part of the stored format.
 const FenceSlots = 5
+
+// ErrAtFence marks an error that no caller's operation had a part in.
+var ErrAtFence = errors.New("lock the fence")
 
 func fenceKey(name string, slot int) string { return key(name, strconv.Itoa(slot)) }
 
@@ -62,7 +66,9 @@ type Applied struct {
 // Apply locks a slot of each tenure's fence and then runs the writes in order.
 // Unless every write has all its results and none is Fenced, the caller must not
 // commit. With an error, it returns what is known.
-func (t *Transaction) Apply(writes []Write, slot int) ([]Applied, error) {
+//
+// fencesFirst spends a round trip to learn whether an error is ErrAtFence.
+func (t *Transaction) Apply(writes []Write, slot int, fencesFirst bool) ([]Applied, error) {
 	type tenure struct {
 		name       string
 		generation int64
@@ -92,7 +98,16 @@ func (t *Transaction) Apply(writes []Write, slot int) ([]Applied, error) {
 		t.comment = writeComment(writes[0].Name)
 	}
 
-	results, err := t.runEach(statements)
+	var results []Result
+	if fencesFirst {
+		var err error
+		if results, err = t.runEach(statements[:len(fences)]); err != nil {
+			return make([]Applied, len(writes)), fmt.Errorf("%w: %w", ErrAtFence, err)
+		}
+	}
+	done := len(results)
+	rest, err := t.runEach(statements[done:])
+	results = append(results, rest...)
 	failed, blamed := errors.AsType[*statementError](err)
 	applied, start := make([]Applied, len(writes)), len(fences)
 	for i := range writes {
@@ -101,7 +116,7 @@ func (t *Transaction) Apply(writes []Write, slot int) ([]Applied, error) {
 		applied[i] = Applied{
 			Fenced:  fence < len(results) && results[fence].Count != 1,
 			Results: results[min(start, len(results)):min(end, len(results))],
-			Failed:  blamed && start <= failed.Index && failed.Index < end,
+			Failed:  blamed && start <= done+failed.Index && done+failed.Index < end,
 		}
 		start = end
 	}

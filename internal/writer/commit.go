@@ -106,7 +106,7 @@ func (w *Writer) recoverFrom(ctx context.Context, g *group, err error) {
 	case failure == store.Rejected && alone:
 		g.refuse(g.writes[0], rejected(g.writes[0], err, -1))
 	case failure == store.Conflict || failure == store.Replay || failure == store.Rejected && len(g.writes) > 1:
-		w.separate(ctx, g, failure != store.Rejected)
+		w.separate(ctx, g, err)
 		g.writes = nil
 	default:
 		unknown := w.telemetry.StoreFailed(err)
@@ -131,7 +131,7 @@ func (w *Writer) apply(t *store.Transaction, g *group) error {
 		}
 	}
 	if len(writes) > 0 {
-		applied, err := t.Apply(writes, g.slot)
+		applied, err := t.Apply(writes, g.slot, g.slot == sideSlot)
 		if g.judge(applied, err) {
 			return errRegroup
 		} else if err != nil {

@@ -2,6 +2,8 @@ package writer
 
 import (
 	"context"
+	"errors"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +35,8 @@ const (
 	maxApart = 32
 	// contendedTime is how long a lease's writes go to the side lane after a conflict.
 	contendedTime = time.Second
+	// fencePause is about as long as another instance holds a fence for a small group.
+	fencePause = 4 * time.Millisecond
 )
 
 // A lane commits one group at a time, so the writes that arrive during a commit
@@ -80,7 +84,7 @@ func (w *Writer) runLane(ctx context.Context, l *lane) {
 	}
 	for ctx.Err() == nil {
 		if writes := l.take(maxOperations); len(writes) > 0 {
-			w.commit(ctx, &group{lane: l.name, slot: l.slot, limit: sharedTime, writes: writes})
+			w.commit(ctx, &group{lane: l.name, slot: l.slot, limit: sharedTime, readReceipts: l == w.side, writes: writes})
 			continue
 		}
 		select {
@@ -91,7 +95,8 @@ func (w *Writer) runLane(ctx context.Context, l *lane) {
 }
 
 // separate deals with a group that conflicted, or failed with nobody to blame.
-func (w *Writer) separate(ctx context.Context, g *group, conflict bool) {
+func (w *Writer) separate(ctx context.Context, g *group, err error) {
+	conflict := store.Classify(err) != store.Rejected
 	if conflict {
 		// A sweep kills only what has been idle for a second, so asking early is safe.
 		w.sweeps.Do(func() { w.store.Unblock("") })
@@ -101,6 +106,12 @@ func (w *Writer) separate(ctx context.Context, g *group, conflict bool) {
 	oneLease := writes[0].Name == writes[len(writes)-1].Name
 	if conflict && oneLease && g.slot < firstApartSlot {
 		w.contention.add(writes[0].Name)
+	}
+	if oneLease && errors.Is(err, store.ErrAtFence) {
+		// Every part would meet the same fence. The pause keeps the lane from spinning.
+		_ = pause(ctx, rand.N(fencePause))
+		g.dismissAll(conflicted)
+		return
 	}
 	if len(writes) == 1 || conflict && g.slot == mainSlot {
 		g.dismissAll(conflicted)
