@@ -141,8 +141,8 @@ func judgeKept(leased figure, kept, taken int, measured sample) result {
 	return judge(target{Against: "leases-taken", Floor: 1}, "leases", leased.scoring(float64(kept)), figure{}.scoring(float64(taken)), measured)
 }
 
-// saturation keeps fenced writes queued for a whole default TTL, so that a holder
-// whose renewals they starved would lose its lease.
+// saturation keeps fenced writes queued for as long as a default TTL may be trusted,
+// so that a holder whose renewals they starved would lose its lease.
 func saturation(ctx context.Context, lab *lab) ([]result, error) {
 	service, err := lab.startLeased(ctx, serviceOptions{})
 	if err != nil {
@@ -158,7 +158,7 @@ func saturation(ctx context.Context, lab *lab) ([]result, error) {
 		return nil, err
 	}
 	measured, err := metered(writers.servers, func() (sample, error) {
-		return writers.round(ctx, min(lab.settings.hold, wire.DefaultTTL))
+		return writers.round(ctx, min(lab.settings.hold, wire.ValidFor(wire.DefaultTTL)))
 	})
 	if err != nil {
 		return nil, err

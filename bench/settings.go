@@ -38,7 +38,7 @@ func parseSettings(arguments []string, help io.Writer) (settings, error) {
 	flags.IntVar(&s.callers, "callers", 0, "`NUMBER` of concurrent callers, instead of each workload's own")
 	flags.IntVar(&s.rounds, "rounds", 5, "`NUMBER` of measured rounds for each contestant")
 	flags.DurationVar(&s.round, "round", time.Second, "`LENGTH` of one round")
-	flags.DurationVar(&s.hold, "hold", 2*time.Minute, "`LENGTH` of scale; saturation takes this or 30s, whichever is less")
+	flags.DurationVar(&s.hold, "hold", 2*time.Minute, "`LENGTH` of scale; saturation takes this or 27s, whichever is less")
 	flags.Float64Var(&s.traceRatio, "trace-ratio", 1, "`SHARE` of calls that overhead traces")
 	flags.StringVar(&s.leased, "leased", "", "`PATH` of a leased binary, instead of building this checkout's")
 	flags.BoolVar(&s.json, "json", false, "print one JSON line for each comparison, instead of tables")
