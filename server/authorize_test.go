@@ -189,7 +189,7 @@ func TestAReloadedAuthFileGovernsOpenWatches(t *testing.T) {
 	_, err = watch.Recv()
 	mustSucceed(t, err)
 
-	mustSucceed(t, os.WriteFile(path, []byte("principals:\n- nmae: viewer\n"), 0o600))
+	mustSucceed(t, os.WriteFile(path, []byte("principals:\n- alias: viewer\n"), 0o600))
 	running.log.await(t, "reload failed; the previous version stays in force", "flag", "--auth-file")
 	_, err = api.Get(viewer.context(t), &leasedv1.GetRequest{Name: "job"})
 	mustSucceed(t, err)

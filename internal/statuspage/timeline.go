@@ -102,7 +102,7 @@ func (a axis) ticks() []tick {
 		time.Minute, 2 * time.Minute, 5 * time.Minute, 10 * time.Minute, 30 * time.Minute,
 		time.Hour, 3 * time.Hour, 6 * time.Hour, 12 * time.Hour, day,
 	}
-	step := (a.length/maxTicks/day + 1) * day
+	step := (a.length / maxTicks).Truncate(day) + day
 	if index := slices.IndexFunc(steps, func(step time.Duration) bool { return a.length/step < maxTicks }); index >= 0 {
 		step = steps[index]
 	}
