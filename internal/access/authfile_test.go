@@ -54,6 +54,8 @@ func TestBadAuthFileIsRefusedWithItsLine(t *testing.T) {
 		{"nightly", "night*ly", `line 6: the lease pattern "night*ly" may have "*" only once`},
 		{"nightly", `""`, "line 6: the lease pattern is empty"},
 		{"nightly", "*", "line 6: did not find expected alphabetic or numeric character; put a pattern"},
+		{"nightly", "*ly", "line 6: YAML takes this for an alias; put a pattern"},
+		{"principals:", "\tprincipals:", "line 1: found character that cannot start any token; indent with spaces"},
 		{"hold]", "own]", `line 7: unknown permission "own"`},
 		{"[read, hold]", "read, hold", "line 7: several permissions go in a list"},
 		{"[read, hold]", "[]", "line 6: a rule needs both"},

@@ -19,8 +19,7 @@ var credentialSyntax = regexp.MustCompile(credentialPrefix + `[A-Z2-7]{26,}`)
 
 func parseYAML(content []byte) (*yaml.Node, error) {
 	if found := credentialSyntax.FindIndex(content); found != nil {
-		line := 1 + bytes.Count(content[:found[0]], []byte("\n"))
-		return nil, fmt.Errorf(`line %d: this is a credential, which must stay secret; list its hash, which starts with "sha256:"`, line)
+		return nil, fmt.Errorf(`line %d: this is a credential, which must stay secret; list its hash, which starts with "sha256:"`, lineAt(content, found[0]))
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	var root *yaml.Node
@@ -33,7 +32,7 @@ func parseYAML(content []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(err)
+			return nil, syntaxError(content, err)
 		case isNull(document.Content[0]):
 			continue
 		case root != nil:
@@ -46,12 +45,27 @@ func parseYAML(content []byte) (*yaml.Node, error) {
 	}
 }
 
-func syntaxError(err error) error {
+// syntaxError adds advice for the usual slips, and the line where the library leaves it out.
+func syntaxError(content []byte, err error) error {
+	const quoteIt = `; put a pattern that starts with * in quotes, as in "*"`
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	if strings.Contains(message, "alphabetic or numeric") || strings.Contains(message, "unknown anchor") {
-		message += `; put a pattern that starts with * in quotes, as in "*"`
+	switch {
+	case strings.HasPrefix(message, "unknown anchor '"):
+		alias := "*" + strings.Split(message, "'")[1]
+		message = fmt.Sprintf("line %d: YAML takes this for an alias", lineAt(content, bytes.Index(content, []byte(alias)))) + quoteIt
+	case strings.Contains(message, "alphabetic or numeric"):
+		message += quoteIt
+	case strings.Contains(message, "cannot start any token"):
+		if !strings.HasPrefix(message, "line ") {
+			message = "line 1: " + message
+		}
+		message += "; indent with spaces, not tabs, and quote text that starts with punctuation"
 	}
 	return errors.New(message)
+}
+
+func lineAt(content []byte, offset int) int {
+	return 1 + bytes.Count(content[:max(offset, 0)], []byte("\n"))
 }
 
 // refuseAliases keeps the work proportional to the file, and each rule where it applies.
