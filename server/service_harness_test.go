@@ -41,6 +41,13 @@ func newSite(t *testing.T) *site {
 func (s *site) start() *node {
 	s.t.Helper()
 	running := launch(s.t, Config{Database: s.own.Name(), AllowWrite: []string{"*=" + s.data.Name() + ".*"}})
+	s.t.Cleanup(func() {
+		for line := range strings.Lines(running.log.String()) {
+			if s.t.Failed() && strings.Contains(line, `"error":`) {
+				s.t.Log(line)
+			}
+		}
+	})
 	return &node{running.dial(s.t, nil), s, running}
 }
 

@@ -124,6 +124,8 @@ func TestAWriteNeedsItsOwnTenure(t *testing.T) {
 func TestCopiesOfAWriteApplyOnceAcrossInstances(t *testing.T) {
 	one := alone(t)
 	nodes, held := []*node{one, one.start()}, one.hold("job")
+	// Of two transactions that create one collection, one fails at its commit, which is an unknown outcome.
+	mustSucceed(t, one.data.CreateCollection(one.ctx, "counters"))
 	var writers sync.WaitGroup
 	for i := range 400 {
 		writers.Go(func() {

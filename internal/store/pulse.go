@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -37,6 +38,8 @@ type pulse struct {
 	mutex  sync.Mutex
 	next   *heartbeat
 	wanted chan struct{}
+	// latency is the time that the last successful heartbeat took.
+	latency atomic.Int64
 }
 
 type heartbeat struct {
@@ -64,6 +67,9 @@ func (s *Store) Now(ctx context.Context) (Time, error) {
 	}
 }
 
+// Latency is how long the smallest majority write has just taken.
+func (s *Store) Latency() time.Duration { return time.Duration(s.pulse.latency.Load()) }
+
 func (s *Store) beat(ctx context.Context) {
 	s.clearHeartbeats(ctx, bson.M{"_id": bson.M{"$type": "objectId"}, "at": bson.M{"$lt": time.Now().Add(-beatRetention)}})
 	defer s.clearHeartbeats(ctx, bson.M{"_id": s.instance})
@@ -78,9 +84,11 @@ func (s *Store) beat(ctx context.Context) {
 		s.pulse.next = nil
 		s.pulse.mutex.Unlock()
 
+		start := time.Now()
 		at, err := s.writeHeartbeat(ctx)
-		if pause = beatInterval; err != nil {
-			pause = beatRetry
+		if pause = beatRetry; err == nil {
+			pause = beatInterval
+			s.pulse.latency.Store(int64(time.Since(start)))
 		}
 		if waiting != nil {
 			waiting.time, waiting.err = at, err

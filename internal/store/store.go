@@ -109,9 +109,6 @@ func (s *Store) Instance() string { return s.instance.Hex() }
 // different epochs cannot be compared.
 func (s *Store) Epoch() int64 { return s.epoch.Load() }
 
-// Bulk reports whether many operations can share a round trip, as from MongoDB 8.0.
-func (s *Store) Bulk() bool { return s.bulkWrite }
-
 // Elections counts the primaries that the driver has seen. Behind mongos it stays zero.
 func (s *Store) Elections() int64 { return s.primary.count.Load() }
 

@@ -27,6 +27,8 @@ type group struct {
 	writes []*write
 	// A group first takes its request ids to be new. This says that it has to look.
 	readReceipts bool
+	// retries is how often it is tried again whole after a conflict.
+	retries int
 
 	// These come from the latest attempt. running is the writes whose operations it ran.
 	running   []*write
@@ -100,14 +102,13 @@ func (w *Writer) recoverFrom(ctx context.Context, g *group, err error) {
 	case failure == store.Replay && !g.readReceipts:
 		g.readReceipts = true
 	case failure == store.Timeout && g.slot < firstApartSlot:
-		g.dismissAll(runApart)
+		g.thin()
 	case failure == store.Timeout && alone:
 		g.refuse(g.writes[0], timedOut("MongoDB was still running it"))
 	case failure == store.Rejected && alone:
 		g.refuse(g.writes[0], rejected(g.writes[0], err, -1))
 	case failure == store.Conflict || failure == store.Replay || failure == store.Rejected && len(g.writes) > 1:
 		w.separate(ctx, g, err)
-		g.writes = nil
 	default:
 		unknown := w.telemetry.StoreFailed(err)
 		g.dismiss(func(member *write) verdict {

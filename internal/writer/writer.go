@@ -75,6 +75,8 @@ type write struct {
 	ctx   context.Context
 	bytes int
 	job   *lease.Job
+	// company, if set, is the largest group that it may join, having been in a slow one.
+	company int
 	// done takes the verdict of a lane.
 	done chan verdict
 
@@ -196,7 +198,7 @@ func (w *Writer) dispatch(current *write, last verdict) (verdict, error) {
 	switch {
 	case heavy || last == runApart:
 		return w.runApart(current)
-	case last == conflicted || w.contention.has(current.Name):
+	case last == conflicted || current.company > 0 || w.contention.has(current.Name):
 		w.side.add(current)
 	default:
 		w.main.add(current)
