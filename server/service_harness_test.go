@@ -40,7 +40,7 @@ func newSite(t *testing.T) *site {
 
 func (s *site) start() *node {
 	s.t.Helper()
-	running := launch(s.t, Config{Database: s.own.Name(), AllowWrite: []string{"*=" + s.data.Name() + ".*"}})
+	running := launch(s.t, Config{Database: s.own.Name(), AllowWrite: []string{"*=*.*"}})
 	s.t.Cleanup(func() {
 		for line := range strings.Lines(running.log.String()) {
 			if s.t.Failed() && strings.Contains(line, `"error":`) {

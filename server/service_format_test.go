@@ -1,0 +1,163 @@
+package server
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/wire"
+)
+
+var recordFixture = flag.String("record-fixture", "", "write a fixture of today's stored format to this new file in testdata")
+
+// fixture is a service's database as a release left it.
+type fixture struct {
+	RecordedAt  bson.DateTime       `bson:"recorded_at"`
+	Collections map[string][]bson.D `bson:"collections"`
+}
+
+// These requests are in the fixtures' receipts, so they must stay as they are.
+var (
+	storedGrant = &leasedv1.AcquireRequest{
+		Name: "held", Holder: "worker", RequestId: "grant", Ttl: seconds(3600), LockDelay: seconds(5), Value: "address", JobKey: "june",
+	}
+	storedRefusal = &leasedv1.AcquireRequest{Name: "held", Holder: "late", RequestId: "refusal"}
+	storedWaiter  = &leasedv1.AcquireRequest{Name: "held", Holder: "standby", RequestId: "waiter", Wait: seconds(60)}
+)
+
+func storedWrite(requestID string) *leasedv1.FencedWriteRequest {
+	return &leasedv1.FencedWriteRequest{Name: "held", Generation: 2, RequestId: requestID, Operations: []*leasedv1.Operation{{
+		Database: "fixture_bank", Collection: "payments", Kind: &leasedv1.Operation_Insert{Insert: &leasedv1.Insert{Document: jsonDocument(`{"_id": 7}`)}},
+	}}}
+}
+
+func record(t *testing.T, path string) {
+	n := newSite(t).start()
+	succeed := func(_ any, err error) { t.Helper(); mustSucceed(t, err) }
+	n.grant(&leasedv1.AcquireRequest{Name: "held", Holder: "earlier", JobKey: "may"})
+	succeed(n.Release(n.ctx, &leasedv1.ReleaseRequest{Name: "held", Generation: 1, CompleteJob: true}))
+	mustSucceed(t, n.renew(n.grant(storedGrant)))
+	succeed(n.FencedWrite(n.ctx, storedWrite("write")))
+	_, err := n.FencedWrite(n.ctx, storedWrite("duplicate"))
+	wantDetails(t, err, wire.DuplicateKey)
+	_, err = n.Acquire(n.ctx, storedRefusal)
+	wantDetails(t, err, wire.LeaseHeld)
+	n.queue(n.ctx, storedWaiter)
+	n.awaitQueue("held", "standby")
+	n.hold("revoked")
+	succeed(n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "revoked", Reason: "stuck", Ban: seconds(86400)}))
+	succeed(n.Disable(n.ctx, &leasedv1.DisableRequest{Name: "disabled", Reason: "audit"}))
+	n.release(n.hold("purged"))
+	n.purge("purged", 0)
+	mustSucceed(t, n.running.stop())
+
+	recorded := fixture{RecordedAt: bson.NewDateTimeFromTime(time.Now()), Collections: map[string][]bson.D{}}
+	names, err := n.own.ListCollectionNames(n.ctx, bson.M{})
+	mustSucceed(t, err)
+	for _, name := range names {
+		cursor, err := n.own.Collection(name).Find(n.ctx, bson.M{})
+		mustSucceed(t, err)
+		var documents []bson.D
+		mustSucceed(t, cursor.All(n.ctx, &documents))
+		recorded.Collections[name] = documents
+	}
+	text, err := bson.MarshalExtJSONIndent(recorded, true, false, "", " ")
+	mustSucceed(t, err)
+	mustSucceed(t, os.WriteFile(path, append(text, '\n'), 0o644))
+}
+
+// shiftDates makes a document as young as it was when recorded, so that no TTL index clears it.
+func shiftDates(value any, by bson.DateTime) any {
+	switch value := value.(type) {
+	case bson.DateTime:
+		return value + by
+	case bson.D:
+		for i := range value {
+			value[i].Value = shiftDates(value[i].Value, by)
+		}
+	case bson.A:
+		for i := range value {
+			value[i] = shiftDates(value[i], by)
+		}
+	}
+	return value
+}
+
+func (s *site) load(path string) {
+	text, err := os.ReadFile(path)
+	mustSucceed(s.t, err)
+	var recorded fixture
+	mustSucceed(s.t, bson.UnmarshalExtJSON(text, true, &recorded))
+	for name, documents := range recorded.Collections {
+		for _, document := range documents {
+			_, err := s.own.Collection(name).InsertOne(s.ctx, shiftDates(document, bson.NewDateTimeFromTime(time.Now())-recorded.RecordedAt))
+			mustSucceed(s.t, err)
+		}
+	}
+}
+
+// TestEveryReleasedFormatOpens must pass on the fixtures as they are. A new format
+// gets a new one: go test ./server -run Format -record-fixture format-2.json
+func TestEveryReleasedFormatOpens(t *testing.T) {
+	t.Parallel()
+	if *recordFixture != "" {
+		record(t, filepath.Join("testdata", *recordFixture))
+	}
+	paths, err := filepath.Glob("testdata/format-*.json")
+	if len(paths) == 0 {
+		t.Fatalf("no fixture: %v", err)
+	}
+	for _, path := range paths {
+		s := newSite(t)
+		s.load(path)
+		n := s.start()
+		checkStoredAnswers(t, n)
+		checkStoredLeases(t, n)
+	}
+}
+
+func checkStoredAnswers(t *testing.T, n *node) {
+	held := n.grant(storedGrant)
+	wantEqual(t, "the replayed grant",
+		fmt.Sprintln(held.GetGeneration(), held.GetHolder(), held.GetValue(), held.GetJobKey(), held.GetTtl().AsDuration(), held.GetLockDelay().AsDuration()),
+		"2 worker address june 1h0m0s 5s\n")
+	_, err := n.Acquire(n.ctx, storedRefusal)
+	wantDetails(t, err, wire.LeaseHeld, "holder", "worker", "waiters", 0)
+	written, err := n.FencedWrite(n.ctx, storedWrite("write"))
+	mustSucceed(t, err)
+	wantEqual(t, "the replayed write", written.GetResults()[0].GetId().GetJson(), `{"_id":{"$numberInt":"7"}}`)
+	_, err = n.FencedWrite(n.ctx, storedWrite("duplicate"))
+	wantDetails(t, err, wire.DuplicateKey, "operation", 0)
+	_, err = n.Acquire(n.ctx, &leasedv1.AcquireRequest{Name: "held", JobKey: "may"})
+	wantDetails(t, err, wire.JobCompleted, "holder", "earlier", "generation", 1)
+}
+
+func checkStoredLeases(t *testing.T, n *node) {
+	held := n.state("held").GetLease()
+	mustSucceed(t, n.renew(held))
+	n.mustWrite(held, n.increment("total"))
+	n.awaitQueue("held", "standby")
+	standby := n.queue(n.ctx, storedWaiter)
+	n.release(held)
+	mustSucceed(t, (<-standby).err)
+	wantEqual(t, "fences after the stored tenure", n.stored("fences", bson.M{}), 0)
+
+	history, err := n.History(n.ctx, &leasedv1.HistoryRequest{Name: "held"})
+	mustSucceed(t, err)
+	if past := history.GetTenures(); len(past) != 2 || !past[1].GetJobCompleted() || past[1].GetLease().GetHolder() != "earlier" {
+		t.Errorf("the history is %v", past)
+	}
+	if revoked := n.state("revoked"); revoked.GetPrevious().GetRevokeReason() != "stuck" || revoked.GetTimeLeft() == nil {
+		t.Errorf("the revoked lease is %v", revoked)
+	}
+	_, err = n.Acquire(n.ctx, &leasedv1.AcquireRequest{Name: "revoked", Holder: "holder"})
+	wantDetails(t, err, wire.HolderBanned, "reason", "stuck")
+	wantEqual(t, "why a lease is disabled", n.state("disabled").GetDisabledReason(), "audit")
+	wantEqual(t, "the generation after the purge", n.hold("purged").GetGeneration(), 3)
+}
