@@ -1,7 +1,7 @@
 // Stands for election until the work has run to its end.
 
 import { acquire } from "./acquire.js";
-import { isTransient, type LeasedError, LeaseLostError } from "./errors.js";
+import { invalidField, isTransient, type LeasedError, LeaseLostError } from "./errors.js";
 import { Lease } from "./lease.js";
 import type { LeaseOptions } from "./options.js";
 import { refreshOnRead, Scope } from "./signals.js";
@@ -33,6 +33,7 @@ export async function lead<Result>(
   work: Work<Result>,
   options: LeadOptions,
 ): Promise<Result> {
+  if (typeof work !== "function") throw invalidField("work", "must be a function");
   const report = reporter(options.onStatus);
   const onContact = (error: LeasedError | undefined): void => {
     report(error ? "unreachable" : "standby", error);

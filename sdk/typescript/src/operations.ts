@@ -135,6 +135,10 @@ function refuseLossy(value: unknown): void {
   if (value instanceof Date && Number.isNaN(value.getTime())) {
     throw new RangeError("it holds an invalid date");
   }
+  if (value instanceof Promise || value instanceof Set) {
+    // Either becomes {}, so a filter with a forgotten await would match everything.
+    throw new TypeError(`it holds a ${value.constructor.name}`);
+  }
   if (typeof value !== "object" || value === null) return;
   if (ArrayBuffer.isView(value) || "_bsontype" in value || "toBSON" in value) return;
   for (const child of value instanceof Map ? value.values() : Object.values(value)) {

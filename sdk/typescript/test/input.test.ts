@@ -37,6 +37,9 @@ test("bad input is refused by field before anything is sent", async (t) => {
     ["document", () => payments.insert({ amounts: [2n ** 63n] })],
     ["document", () => payments.insert({ at: new Date(NaN) })],
     ["filter", () => payments.deleteMany({ _id: () => 1 })],
+    ["filter", () => payments.deleteMany(Promise.resolve({ _id: 1 }))],
+    ["document", () => payments.insert({ tags: new Set(["a"]) })],
+    ["work", () => client.lead("job", undefined as never)],
     ["expect_matched", () => payments.delete({}, { expectMatched: 0.5 })],
   ];
   for (const [field, call] of cases) {

@@ -11,6 +11,8 @@ import java.util.concurrent.CompletableFuture;
 import org.bson.Document;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
+import org.springframework.context.event.ContextClosedEvent;
+import org.springframework.context.event.EventListener;
 import org.springframework.scheduling.annotation.Scheduled;
 import org.springframework.stereotype.Component;
 
@@ -22,13 +24,15 @@ class SettlementJob {
 
   final CompletableFuture<Void> firstRun = new CompletableFuture<>();
   private final LeasedClient leased;
+  private volatile Thread running;
 
   SettlementJob(LeasedClient leased) {
     this.leased = leased;
   }
 
   @Scheduled(cron = "${settlement.cron}", zone = "UTC")
-  void run() throws InterruptedException {
+  void run() {
+    running = Thread.currentThread();
     String today = LocalDate.now(ZoneOffset.UTC).toString();
     try {
       LeaseOptions options = LeaseOptions.defaults().jobKey(today);
@@ -36,11 +40,24 @@ class SettlementJob {
       LOG.info("settled {} in {} batches", today, batches);
     } catch (JobCompletedException done) {
       LOG.info("{} is already settled", today);
+    } catch (InterruptedException shutdown) {
+      LOG.info("leaving {} to the other nodes", today);
     } catch (RuntimeException failure) {
       firstRun.completeExceptionally(failure);
       throw failure;
+    } finally {
+      running = null;
+      firstRun.complete(null);
     }
-    firstRun.complete(null);
+  }
+
+  /** Spring waits for a running task on shutdown, but does not tell it to stop. */
+  @EventListener(ContextClosedEvent.class)
+  void stop() {
+    Thread thread = running;
+    if (thread != null) {
+      thread.interrupt();
+    }
   }
 
   private int settle(Lease lease, String day) throws InterruptedException {
