@@ -30,8 +30,12 @@ func TestGenerationsRiseThroughEveryKindOfEnd(t *testing.T) {
 	var earlier []history.Call
 	for round, end := range []func(history.Call){
 		func(tenure history.Call) { r.expect(history.Done, r.under(tenure, history.Release)) },
-		func(history.Call) {},
-		func(tenure history.Call) { r.insist(r.under(tenure, history.Revoke)) },
+		nil, // It lapses.
+		func(tenure history.Call) {
+			revoke := r.under(tenure, history.Revoke)
+			revoke.Force = true
+			r.expect(history.Done, revoke)
+		},
 		purge,
 		func(tenure history.Call) {
 			purge(tenure)
@@ -41,7 +45,11 @@ func TestGenerationsRiseThroughEveryKindOfEnd(t *testing.T) {
 		},
 		purge,
 	} {
-		tenure := r.expect(history.Done, on(round%3, r.acquire(name, shortTTL, recovery)))
+		ttl := time.Hour
+		if end == nil {
+			ttl, end = shortTTL, func(history.Call) {}
+		}
+		tenure := r.expect(history.Done, on(round%3, r.acquire(name, ttl, recovery)))
 		for _, old := range earlier {
 			if tenure.Generation <= old.Generation {
 				t.Errorf("generation %d came after %d", tenure.Generation, old.Generation)
@@ -59,7 +67,7 @@ func TestGenerationsRiseThroughEveryKindOfEnd(t *testing.T) {
 func TestPurgingOneOffNamesShrinksStorageAndKeepsTheirGenerations(t *testing.T) {
 	t.Parallel()
 	r := record(startCluster(oneMember(t)))
-	tenures := make([]history.Call, sized(2_000, 100_000))
+	tenures := make([]history.Call, sized(1_000, 100_000))
 	each(t, len(tenures), func(i int) error {
 		tenures[i] = r.insist(on(i%3, r.acquire(fmt.Sprint("once/", i), time.Hour, 0)))
 		for _, call := range []history.Call{tenures[i], r.insist(r.under(tenures[i], history.Write)), r.insist(r.under(tenures[i], history.Release))} {

@@ -191,20 +191,24 @@ func holdChanges(command bson.Raw, reply bool) fate {
 	return when(reply && has(command, "getMore"), hold)
 }
 
-// holdCommitAfter holds the commit of the first transaction that mentions a text,
-// and any attempt to abort it or to kill its session.
+// holdCommitAfter holds the commit of a transaction that mentions a text. It
+// also holds whatever its sender could undo it with: a kill, or its session's next use.
 func holdCommitAfter(text string) rule {
 	var session atomic.Pointer[bson.RawValue]
+	var committing atomic.Bool
 	return func(command bson.Raw, reply bool) fate {
-		if reply || !has(command, "txnNumber") {
-			return when(!reply && has(command, "killSessions"), hold)
+		if reply {
+			return pass
 		}
 		id := command.Lookup("lsid")
-		if bytes.Contains(command, []byte(text)) {
-			session.CompareAndSwap(nil, &id)
+		if has(command, "txnNumber") && bytes.Contains(command, []byte(text)) && !committing.Load() {
+			session.Store(&id)
 		}
-		ending := has(command, "commitTransaction") || has(command, "abortTransaction")
-		return when(ending && session.Load() != nil && session.Load().Equal(id), hold)
+		same := session.Load() != nil && session.Load().Equal(id)
+		if same && has(command, "commitTransaction") {
+			committing.Store(true)
+		}
+		return when(committing.Load() && (same || has(command, "killSessions")), hold)
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/leasedhq/leased/internal/faults/history"
 )
@@ -76,7 +78,8 @@ func (r *run) lateCommit(name string, frozen *instance) (before, after int) {
 
 // lingeringTransactions counts those that have been open for a second.
 func (r *run) lingeringTransactions() int {
-	cursor, err := r.client.Database("admin").Aggregate(r.t.Context(), bson.A{
+	admin := r.client.Database("admin", options.Database().SetReadConcern(readconcern.Local()))
+	cursor, err := admin.Aggregate(r.t.Context(), bson.A{
 		bson.M{"$currentOp": bson.M{"idleSessions": true, "allUsers": true}},
 		bson.M{"$match": bson.M{"transaction.timeOpenMicros": bson.M{"$gt": time.Second.Microseconds()}}},
 	})

@@ -25,7 +25,7 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 		{
 			"a fence update that changes nothing",
 			patch{"fencing/fencing.go", `AppendInt64Element(buffer, "writes", 1)`, `AppendInt64Element(buffer, "writes", 0)`},
-			func(r *run) { r.lateCommit("late", nil) },
+			func(r *run) { r.lateCommit("late", r.instances[0]) },
 			[]string{"G3 fenced", "linearizable"},
 		},
 		{

@@ -36,17 +36,12 @@ func (r *run) randomly(lasts time.Duration) (operations, faults int) {
 	ctx, cancel := context.WithTimeout(t.Context(), lasts)
 	defer cancel()
 	r.sabotage(ctx, chosen)
-	// The service must also work again once everything is mended.
-	mended := r.now()
-	r.await("a worker's write after the last fault", func() (written bool) {
-		r.record(func(h *history.History) {
-			written = slices.ContainsFunc(h.Calls[max(0, len(h.Calls)-100):], func(call history.Call) bool {
-				return call.Kind == history.Write && call.Outcome == history.Done && call.Sent > mended
-			})
-		})
-		return written
-	})
 	stopWorkers()
+	// Every instance must also work again once everything is mended.
+	for i := range r.instances {
+		tenure := r.expect(history.Done, on(i, r.acquire(fmt.Sprint("mended-", i), time.Minute, 0)))
+		r.expect(history.Done, r.under(tenure, history.Write))
+	}
 
 	start := time.Now()
 	whole, verdicts := r.verify()

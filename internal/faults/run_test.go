@@ -22,7 +22,7 @@ const (
 	slack = time.Second
 	// probeInterval is the probe's pace, and a round that takes stall is a disturbance.
 	probeInterval = 100 * time.Millisecond
-	stall         = 400 * time.Millisecond
+	stall         = 200 * time.Millisecond
 	stallName     = "stall"
 )
 

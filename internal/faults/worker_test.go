@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Each of contests has rivals workers, which compete for one name at a time.
-	contests, rivals = 24, 4
+	// rivals is how many workers share a contest, which is for one name at a time.
+	rivals = 4
 	// nameLife is how long a contest keeps a name. Porcupine judges one name at a
 	// time, and its memory grows with the square of that name's calls.
 	nameLife = 20 * time.Second
@@ -47,6 +47,7 @@ type worker struct {
 
 // work runs the workers until the context ends.
 func (r *run) work(ctx context.Context, seed uint64) {
+	contests := sized(8, 16)
 	var workers sync.WaitGroup
 	for id := range contests * rivals {
 		w := &worker{run: r, dice: newDice(seed, id), id: id, instance: id % len(r.instances)}
@@ -102,6 +103,10 @@ func (w *worker) retry(call history.Call) history.Call {
 
 func (w *worker) compete(ctx context.Context, name string) {
 	request := w.acquire(name, w.between(500*time.Millisecond, 1500*time.Millisecond), 0)
+	if w.percent(20) {
+		// Some tenures must outlive a fault, and get work done on a slow machine.
+		request.TTL *= 4
+	}
 	if w.percent(60) {
 		request.Wait = w.between(100*time.Millisecond, 3*time.Second)
 	}

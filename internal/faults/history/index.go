@@ -171,7 +171,7 @@ func (c *Call) showsCurrent() bool {
 	if c.Outcome == Held {
 		return c.Generation != 0
 	}
-	return c.Outcome == Done && c.Generation != 0 && c.Kind != Release && c.Kind != Revoke
+	return c.Outcome == Done && c.Generation != 0 && slices.Contains([]Kind{Acquire, Renew, Check, Write, Get}, c.Kind)
 }
 
 // showsEnded reports whether the answer says that the call's generation is not current.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/anishathalye/porcupine"
@@ -25,10 +26,15 @@ type step struct {
 	position int
 	// invented marks a generation that was never granted.
 	invented bool
+	// after is the highest lower generation that some answer showed as current. No
+	// order can skip it, and saying so keeps a long queue from exploding the search.
+	after int64
 }
 
 func (s state) apply(next step) (bool, state) {
 	switch {
+	case next.showsCurrent() && s.generation < next.after:
+		return false, s
 	case next.Kind == Read:
 		return s.writes == next.Count, s
 	case next.Outcome == Unmet:
@@ -67,6 +73,14 @@ func model() porcupine.Model {
 // operations turns a lease's calls into porcupine's. All attempts of a write are one
 // operation, and one that applied without ever being answered stays open for good.
 func (l *lease) operations() []porcupine.Operation {
+	shown := []int64{0}
+	for _, call := range l.calls {
+		if call.showsCurrent() {
+			shown = append(shown, call.Generation)
+		}
+	}
+	slices.Sort(shown)
+
 	var operations []porcupine.Operation
 	for _, call := range l.calls {
 		returned, position := call.Answered, l.position[call.Request]
@@ -79,9 +93,10 @@ func (l *lease) operations() []porcupine.Operation {
 			// A repeated refusal says nothing new, and its long span would slow the search.
 			continue
 		}
+		place, _ := slices.BinarySearch(shown, call.Generation)
 		operations = append(operations, porcupine.Operation{
 			ClientId: call.Worker,
-			Input:    step{Call: call, position: position, invented: l.tenure(call.Generation) == nil},
+			Input:    step{Call: call, position: position, invented: l.tenure(call.Generation) == nil, after: shown[max(place-1, 0)]},
 			Call:     int64(l.asOf(call)),
 			Return:   int64(returned),
 		})
