@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -131,4 +132,32 @@ func TestHolderAndWaiterOutliveTheirFrozenInstance(t *testing.T) {
 	must(t, err)
 	must(t, holder.Release(t.Context()))
 	must(t, <-granted)
+}
+
+func TestShardWorkerReportsAnOutageAndTakesUpItsShardsAfterIt(t *testing.T) {
+	t.Parallel()
+	proxy := testbed.StartProxy(t, startService(t).Endpoints()[0])
+	c := connect(t, []string{proxy.Address()})
+	var running, status atomic.Int64
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() {
+		ended <- c.Shard(ctx, "group", 5, func(ctx context.Context, _ int, _ *client.Lease) error {
+			running.Add(1)
+			defer running.Add(-1)
+			<-ctx.Done()
+			return ctx.Err()
+		}, client.TTL(shortTTL), client.OnStatus(func(now client.Status, _ error) { status.Store(int64(now)) }))
+	}()
+	await := func(shards int64, want client.Status) {
+		t.Helper()
+		testbed.Eventually(t, want.String(), func() bool { return running.Load() == shards && status.Load() == int64(want) })
+	}
+	await(5, client.Leading)
+	proxy.Cut()
+	await(0, client.Unreachable)
+	proxy.Heal()
+	await(5, client.Leading)
+	cancel()
+	wantError(t, <-ended, context.Canceled)
 }
