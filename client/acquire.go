@@ -48,6 +48,8 @@ type acquisition struct {
 	settings *leaseSettings
 	started  time.Time
 	status   Status
+	// callersID is whether the present request has the id that the caller gave.
+	callersID bool
 	// peer is filled in once a request has left this process.
 	peer peer.Peer
 }
@@ -72,10 +74,10 @@ func (c *Client) acquire(ctx context.Context, name string, settings *leaseSettin
 func (a *acquisition) obtain(ctx context.Context) (generation int64, sent time.Time, err error) {
 	for id := a.settings.requestID; ; id = "" {
 		a.client.telemetry.acquireAttempted()
-		sent = time.Now()
+		sent, a.callersID = time.Now(), id != ""
 		generation, err = a.request(ctx, cmp.Or(id, rand.Text()))
 		// The caller's own id may have been sent first by an earlier process.
-		if err == nil && (id != "" || time.Since(sent) >= wire.RenewAfter(a.settings.ttl)) {
+		if err == nil && (a.callersID || time.Since(sent) >= wire.RenewAfter(a.settings.ttl)) {
 			sent, err = a.refresh(ctx, generation)
 		}
 		if err == nil {
@@ -84,7 +86,7 @@ func (a *acquisition) obtain(ctx context.Context) (generation int64, sent time.T
 		err = translate(err)
 		a.client.telemetry.acquireFailed(err)
 		switch {
-		case errors.Is(err, ErrLost) && id == "" && a.patience() > 0:
+		case errors.Is(err, ErrLost) && !a.callersID && a.patience() > 0:
 			// The grant lapsed on its way here.
 		case errors.Is(err, ErrHeld) && a.settings.wait == Forever && ctx.Err() == nil:
 			// The service ends a wait just before the context's deadline.
@@ -157,9 +159,10 @@ func (a *acquisition) refresh(ctx context.Context, generation int64) (sent time.
 	}
 }
 
-// handBack runs in the background, where Close waits for it.
+// handBack runs in the background, where Close waits for it. It spares the grant
+// of the caller's own id, under which a later Acquire may be working by then.
 func (a *acquisition) handBack(ctx context.Context, request *leasedv1.AcquireRequest, generation int64) {
-	if !a.client.enter() {
+	if a.callersID || !a.client.enter() {
 		return
 	}
 	done := make(chan struct{})

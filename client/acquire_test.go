@@ -112,7 +112,25 @@ func TestCancelledAcquireIsHandedBack(t *testing.T) {
 	})
 }
 
-func TestOverloadedCallWaitsAsLongAsItIsTold(t *testing.T) {
+func TestCancelledAcquireNeverReleasesWhatARetryOfItsIDHolds(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(call acquireCall) error {
+			if call.at < 2*time.Second {
+				return call.hang()
+			}
+			return nil
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := c.Acquire(ctx, "job", client.RequestID("mine"))
+		wantError(t, err, context.DeadlineExceeded)
+		acquire(t, c, "job", client.RequestID("mine"))
+		time.Sleep(time.Minute)
+		equal(t, "releases", len(s.releases()), 0)
+	})
+}
+
+func TestOverloadedCallWaitsAsLongAsItIsToldAndMovesOn(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		on(s, func(call acquireCall) error {
 			if call.number == 1 {
@@ -124,6 +142,7 @@ func TestOverloadedCallWaitsAsLongAsItIsTold(t *testing.T) {
 		if at := s.acquires()[1].at; at < 2*time.Second || at > 3*time.Second {
 			t.Fatalf("tried again after %v", at)
 		}
+		equal(t, "the same instance", s.acquires()[1].instance == s.acquires()[0].instance, false)
 	})
 }
 

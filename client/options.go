@@ -51,7 +51,8 @@ func JobKey(key string) LeaseOption { return func(s *leaseSettings) { s.jobKey =
 
 // RequestID replaces the random id of the first request for the lease, so that a
 // restarted process can pick up the same tenure. Two live processes must never
-// share one: both would be given that tenure.
+// share one: both would be given that tenure. For the same reason, a cancelled
+// request with this id is not handed back; its grant lapses after the TTL.
 func RequestID(id string) LeaseOption { return func(s *leaseSettings) { s.requestID = id } }
 
 // Guard is how long before the TTL runs out the lease's context ends, when

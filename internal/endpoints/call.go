@@ -110,6 +110,15 @@ func (r *retries) next() *instance {
 	return r.pool.instances[r.index]
 }
 
+// moveOn leaves the present instance out until all the others have been tried.
+func (r *retries) moveOn() (roundOver bool) {
+	r.tried |= 1 << r.index
+	if bits.OnesCount64(r.tried) == len(r.pool.instances) {
+		r.tried = 0
+	}
+	return r.tried == 0
+}
+
 // failed returns the call's error, or nil once it is time for another attempt.
 func (r *retries) failed(ctx context.Context, target *instance, err error) error {
 	refusal := wire.FromError(err)
@@ -117,6 +126,8 @@ func (r *retries) failed(ctx context.Context, target *instance, err error) error
 	case refusal != nil && refusal.Reason == wire.Overloaded:
 		target.markAnswered()
 		r.last = fmt.Errorf("%s: %w", target.address, refusal)
+		// The limits are each instance's own, so the next may have room.
+		r.moveOn()
 		delay := max(refusal.RetryAfter(), firstPause)
 		return r.sleep(ctx, delay+rand.N(delay/2))
 	case refusal != nil && refusal.Reason != wire.StoreUnavailable:
@@ -131,11 +142,9 @@ func (r *retries) failed(ctx context.Context, target *instance, err error) error
 
 	target.markFailed()
 	r.last = fmt.Errorf("%s: %s", target.address, describe(err))
-	r.tried |= 1 << r.index
-	if bits.OnesCount64(r.tried) < len(r.pool.instances) {
+	if roundOver := r.moveOn(); !roundOver {
 		return r.sleep(ctx, 0)
 	}
-	r.tried = 0
 	if r.call.OnUnreachable != nil {
 		r.call.OnUnreachable(r.last)
 	}
