@@ -42,7 +42,7 @@ func TestTLSCarriesACredentialOrACertificate(t *testing.T) {
 	})
 	server := issue(t, authority, &x509.Certificate{Subject: pkix.Name{CommonName: "leased"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}})
 	client := issue(t, authority, &x509.Certificate{Subject: pkix.Name{CommonName: "worker"}})
-	s := &service{database: testbed.Database(t), data: testbed.Database(t)}
+	s := &service{database: testbed.Database(t), data: dataDatabase(t)}
 	endpoints := []string{s.startInstance(t, "--tls-cert", server.file, "--tls-key", server.keyFile, "--tls-client-ca", authority.file,
 		"--auth-file", save(t, fmt.Appendf(nil, authFile, hash))).Address}
 

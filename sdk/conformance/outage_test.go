@@ -35,7 +35,7 @@ func TestALeaseOutlastsRestartsUntilItIsRevoked(t *testing.T) {
 	}
 	s := startServiceOn(t, first.database)
 
-	inEachLanguage(t, func(t *testing.T, language string) {
+	atOnceInEachLanguage(t, func(t *testing.T, language string) {
 		instances := []*testbed.Instance{s.startInstance(t), s.startInstance(t)}
 		w := startWorker(t, language, instances[0].Address, instances[1].Address)
 		leader := w.lead(language, ttl)
@@ -63,7 +63,7 @@ func TestALeaseOutlastsRestartsUntilItIsRevoked(t *testing.T) {
 func TestALeaderReturnsAfterEachOutageAndAStandbyReportsIt(t *testing.T) {
 	t.Parallel()
 	s := startService(t)
-	inEachLanguage(t, func(t *testing.T, language string) {
+	atOnceInEachLanguage(t, func(t *testing.T, language string) {
 		instance := s.startInstance(t)
 		w := startWorker(t, language, instance.Address)
 		rival := s.take(t, language+"/taken")
@@ -101,8 +101,9 @@ func TestALeaderReturnsAfterEachOutageAndAStandbyReportsIt(t *testing.T) {
 func TestAWatchResumesOnAnotherInstanceWithNoGapOrRepeat(t *testing.T) {
 	t.Parallel()
 	s := startService(t)
+	other := s.startInstance(t)
 	inEachLanguage(t, func(t *testing.T, language string) {
-		first, second := testbed.StartProxy(t, s.startInstance(t).Address), testbed.StartProxy(t, s.address)
+		first, second := testbed.StartProxy(t, other.Address), testbed.StartProxy(t, s.address)
 		w := startWorker(t, language, first.Address(), second.Address())
 		name := language + "/watched"
 		holder := w.send(command{Op: "acquire", Name: name, Holder: "worker", Value: "old", TTLMillis: longTTL.Milliseconds()})

@@ -31,18 +31,30 @@ type service struct {
 
 func startService(t *testing.T) *service {
 	t.Helper()
+	testbed.Build(t, "cmd/leased")
+	starting.Lock()
+	defer starting.Unlock()
 	return startServiceOn(t, testbed.Database(t))
 }
 
 func startServiceOn(t *testing.T, database string) *service {
 	t.Helper()
-	s := &service{database: database, data: testbed.Database(t)}
+	s := &service{database: database, data: dataDatabase(t)}
 	s.address = s.startInstance(t).Address
 	connection, err := grpc.NewClient(s.address, append(wire.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	must(t, err)
 	t.Cleanup(func() { must(t, connection.Close()) })
 	s.leases, s.admin = leasedv1.NewLeaseServiceClient(connection), leasedv1.NewAdminServiceClient(connection)
 	return s
+}
+
+// dataDatabase has its counters already, or the workers' first writes would
+// contend to create the collection.
+func dataDatabase(t *testing.T) string {
+	t.Helper()
+	name := testbed.Database(t)
+	must(t, testbed.Client(t).Database(name).CreateCollection(t.Context(), "counters"))
+	return name
 }
 
 func (s *service) startInstance(t *testing.T, args ...string) *testbed.Instance {

@@ -5,7 +5,6 @@ package conformance
 import (
 	"bufio"
 	"encoding/json"
-	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,39 +22,6 @@ type (
 	command = protocol.Command
 	event   = protocol.Event
 )
-
-const (
-	// patience only bounds a test that is going to fail.
-	patience = time.Minute
-	// shortTTL is for tests that wait for a TTL to pass. The 300 ms between a
-	// client's deadline and the service's leave room for a busy machine.
-	shortTTL = 3 * time.Second
-	// longTTL outlasts any test, so a lease that has it was not freed by expiry.
-	longTTL = time.Hour
-)
-
-var languages = []string{"go", "python", "python-asyncio", "typescript", "java"}
-
-// starting lets one runtime start at a time, so that a crowd of them cannot
-// starve the renewals of the tests that are under way.
-var starting sync.Mutex
-
-func TestMain(m *testing.M) {
-	// The tests mostly wait, so the default of one for each core is far too few.
-	if err := flag.Set("test.parallel", "100"); err != nil {
-		panic(err)
-	}
-	testbed.Main(m)
-}
-
-func inEachLanguage(t *testing.T, test func(t *testing.T, language string)) {
-	for _, language := range languages {
-		t.Run(language, func(t *testing.T) {
-			t.Parallel()
-			test(t, language)
-		})
-	}
-}
 
 // worker is one client's process.
 type worker struct {
@@ -240,18 +206,4 @@ func (c *call) awaitStatus(status string) {
 	testbed.Eventually(c.worker.t, "the status "+status, func() bool {
 		return c.tell(command{Op: "status"}).expect("done").Status == status
 	})
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %+v, want %+v", what, got, want)
-	}
 }
