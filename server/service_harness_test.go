@@ -183,16 +183,23 @@ func (s *site) stored(collection string, filter bson.M) int {
 	return int(count)
 }
 
-// lock holds a document in another program's transaction until unlock is called.
-func (s *site) lock(collection *mongo.Collection, id string) (unlock func()) {
+// begin opens another program's transaction, which end aborts.
+func (s *site) begin() (inside context.Context, end func()) {
 	s.t.Helper()
-	session, err := collection.Database().Client().StartSession()
+	session, err := s.own.Client().StartSession()
 	mustSucceed(s.t, err)
 	mustSucceed(s.t, session.StartTransaction())
-	locked, err := collection.UpdateByID(mongo.NewSessionContext(s.ctx, session), id, bson.M{"$set": bson.M{"locked": true}})
+	return mongo.NewSessionContext(s.ctx, session), func() { session.EndSession(s.ctx) }
+}
+
+// lock holds a document in such a transaction.
+func (s *site) lock(collection *mongo.Collection, id string) (unlock func()) {
+	s.t.Helper()
+	inside, unlock := s.begin()
+	locked, err := collection.UpdateByID(inside, id, bson.M{"$set": bson.M{"locked": true}})
 	mustSucceed(s.t, err)
 	wantEqual(s.t, "locked documents", locked.ModifiedCount, 1)
-	return func() { session.EndSession(s.ctx) }
+	return unlock
 }
 
 // failCommands makes MongoDB fail the site's commands until heal is called. There

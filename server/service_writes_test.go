@@ -185,16 +185,27 @@ func TestABusyHolderDoesNotStarveARevoke(t *testing.T) {
 	wantEqual(t, "the data once the revoke had returned", atRevoke, one.contents("counters"))
 }
 
-// endless is an update that MongoDB works on for minutes.
+const slowSum = `{"$reduce": {"input": {"$range": [0, "$n"]}, "initialValue": 0, "in": {"$add": ["$$value", "$$this"]}}}`
+
+// endless is an update that MongoDB works on for minutes. It changes nothing, so
+// its copies do not conflict.
 func endless(n *node, held *leasedv1.Lease) *leasedv1.Operation {
 	var inserts []*leasedv1.Operation
 	for range 1000 {
 		inserts = append(inserts, n.insert("slow", `{"n": 200000}`))
 	}
 	n.mustWrite(held, inserts...)
-	return n.update("slow", &leasedv1.Update{Filter: jsonDocument(`{}`), Many: true, Pipeline: []*leasedv1.Document{jsonDocument(
-		`{"$set": {"sum": {"$reduce": {"input": {"$range": [0, "$n"]}, "initialValue": 0, "in": {"$add": ["$$value", "$$this"]}}}}}`,
-	)}})
+	return n.update("slow", &leasedv1.Update{Filter: jsonDocument(`{"$expr": {"$lt": [` + slowSum + `, 0]}}`), Update: jsonDocument(`{"$set": {"n": 0}}`)})
+}
+
+// longWrites counts the writes that MongoDB has been running for longer than a group may.
+func (s *site) longWrites() int {
+	var reply struct{ Inprog []bson.Raw }
+	mustSucceed(s.t, s.own.Client().Database("admin").RunCommand(s.ctx, bson.D{
+		{Key: "currentOp", Value: 1}, {Key: "appName", Value: "leased/" + s.own.Name()},
+		{Key: "transaction.timeActiveMicros", Value: bson.M{"$gt": 700000}}, {Key: "command.comment", Value: bson.M{"$exists": true}},
+	}).Decode(&reply))
+	return len(reply.Inprog)
 }
 
 func TestABadOrSlowWriteFailsAlone(t *testing.T) {
@@ -205,7 +216,7 @@ func TestABadOrSlowWriteFailsAlone(t *testing.T) {
 	count, stop := keepWriting(n, held, "total", 8)
 	slow := make(chan error, 1)
 	go func() {
-		_, err := n.write(held, "slow", slowUpdate)
+		_, err := n.write(held, "slow", n.insert("before", `{}`), slowUpdate)
 		slow <- err
 	}()
 	_, err := n.write(held, "", n.insert("items", `{"_id": 1}`))
@@ -216,28 +227,18 @@ func TestABadOrSlowWriteFailsAlone(t *testing.T) {
 	wantEqual(t, "answers to the slow write so far", len(slow), 0)
 	n.wantCount("total", stop())
 	wantDetails(t, <-slow, wire.WriteTimeout)
-	wantEqual(t, "the slow write's changes", strings.Contains(n.contents("slow"), "sum"), false)
+	wantEqual(t, "the slow write's changes", n.contents("before"), "")
 }
 
 func TestASlowWriteDoesNotOutlastARevoke(t *testing.T) {
 	n := alone(t)
 	held := n.hold("job")
-	operations := []*leasedv1.Operation{endless(n, held)}
-	for range 100 { // So many that it runs apart from the start.
-		operations = append(operations, n.increment("total"))
-	}
-	slow := make(chan error, 1)
+	slowUpdate, slow := endless(n, held), make(chan error, 1)
 	go func() {
-		_, err := n.write(held, "slow", operations...)
+		_, err := n.write(held, "slow", slowUpdate)
 		slow <- err
 	}()
-	testbed.Eventually(t, "MongoDB to be running the write", func() bool {
-		reply, err := n.own.Client().Database("admin").RunCommand(n.ctx, bson.D{
-			{Key: "currentOp", Value: 1}, {Key: "appName", Value: "leased/" + n.own.Name()},
-			{Key: "transaction.timeActiveMicros", Value: bson.M{"$gt": 100000}}, {Key: "command.comment", Value: bson.M{"$exists": true}},
-		}).Raw()
-		return err == nil && !reply.Lookup("inprog", "0").IsZero()
-	})
+	testbed.Eventually(t, "MongoDB to be running the write", func() bool { return n.longWrites() > 0 })
 	_, err := n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "job"})
 	mustSucceed(t, err)
 	wantDetails(t, <-slow, wire.StaleGeneration, "end_reason", "REVOKED")

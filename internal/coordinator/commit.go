@@ -214,7 +214,7 @@ func (c *Coordinator) conclude(s *share, err error, now time.Time) {
 	parkedMore := len(e.parked) > parked
 	// If the mirror stood still meanwhile, the transaction knows better even when
 	// its state is older, as after a restore.
-	if err == nil && (e.version == s.version || s.change.State.After(&e.state)) {
+	if err == nil && (e.version == s.version || e.supersededBy(&s.change.State)) {
 		c.observe(e, &s.change.State, now)
 	}
 	if parkedMore && e.state.Stamp == before.Stamp {

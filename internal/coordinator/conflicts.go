@@ -88,7 +88,7 @@ func (c *Coordinator) persist(ctx context.Context, g *group) error {
 // drain marks a tenure as draining. The share's renewals go along, so that they
 // do not wait for the fence.
 func (c *Coordinator) drain(ctx context.Context, s *share, generation int64) bool {
-	renewals := slices.IndexFunc(s.commands, func(cmd *command) bool { return !isRenewal(cmd.rule) })
+	renewals := leadingRenewals(s.commands)
 	marking := &share{entry: s.entry, commands: append(slices.Clone(s.commands[:renewals]), &command{rule: lease.Drain{Generation: generation}})}
 	err := c.retry(ctx, &group{lane: c.side, shares: []*share{marking}, readLeases: true})
 
@@ -97,8 +97,10 @@ func (c *Coordinator) drain(ctx context.Context, s *share, generation int64) boo
 		s.commands = s.commands[renewals:]
 		c.conclude(marking, nil, time.Now())
 	} else {
-		// It may have picked up a waiter to claim an offer with.
-		s.commands = append(s.commands, marking.commands[renewals+1:]...)
+		// It may have picked up waiters to claim an offer with.
+		for _, claim := range marking.commands[renewals+1:] {
+			claim.answer(lease.Outcome{}, c.telemetry.StoreFailed(err))
+		}
 	}
 	c.mutex.Unlock()
 	if err == nil {

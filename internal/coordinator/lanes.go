@@ -111,14 +111,24 @@ func (l *list) take(shares []*share, limit int) []*share {
 }
 
 // refill moves pending commands into the share. Renewals go first, which lets
-// them beat an expiry that has not committed; the rest keep their order.
+// them beat an expiry that has not committed, but leave a quarter of the room to
+// the rest, which keep their order.
 func (s *share) refill() {
-	e := s.entry
+	e, room := s.entry, max(maxShare-len(s.commands), 0)
 	renewalsFirst(e.pending)
-	count := min(len(e.pending), max(maxShare-len(s.commands), 0))
-	s.commands = append(s.commands, e.pending[:count]...)
-	e.pending = slices.Delete(e.pending, 0, count)
+	waiting := leadingRenewals(e.pending)
+	others := min(len(e.pending)-waiting, max(room-waiting, room/4))
+	renewals := min(waiting, room-others)
+	s.commands = append(append(s.commands, e.pending[:renewals]...), e.pending[waiting:waiting+others]...)
+	e.pending = slices.Delete(slices.Delete(e.pending, waiting, waiting+others), 0, renewals)
 	renewalsFirst(s.commands)
+}
+
+func leadingRenewals(commands []*command) (count int) {
+	for count < len(commands) && isRenewal(commands[count].rule) {
+		count++
+	}
+	return count
 }
 
 func renewalsFirst(commands []*command) {

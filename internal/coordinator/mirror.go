@@ -69,6 +69,12 @@ func (e *entry) elapsed(state *lease.State, now time.Time) time.Duration {
 	return state.StoredSilence()
 }
 
+// supersededBy reports whether a state is newer than the cached one. A state that
+// was never stored has no place in that order: its generation is only the floor.
+func (e *entry) supersededBy(state *lease.State) bool {
+	return state.Stamp != 0 && (e.state.Stamp == 0 || state.After(&e.state))
+}
+
 // observe takes in a committed state. The caller must then arm the timer.
 func (c *Coordinator) observe(e *entry, state *lease.State, now time.Time) {
 	previous := e.state
@@ -129,7 +135,7 @@ func (c *Coordinator) mirror(notice *store.Notice) {
 	default:
 		return
 	}
-	if state.After(&e.state) {
+	if e.supersededBy(&state) {
 		if !e.busy {
 			e.contendedUntil = now.Add(contendedTime)
 		}

@@ -122,9 +122,9 @@ func (c *Coordinator) tick(e *entry) {
 	case noteSilence:
 		rule = lease.NoteSilence{Countdown: e.countdown, Elapsed: now.Sub(e.countdownSince)}
 	case passOver:
-		rule = lease.PassOver(e.offer)
+		rule = lease.PassOver{Key: e.offer.Key, Instance: e.offer.Instance}
 	case withdraw:
-		rule = e.offer
+		rule = lease.PassOver{Key: e.offer.Key, Instance: c.instance, Spare: e.callers()}
 	case sweep:
 		rule = lease.Sweep{Revision: e.vacantRevision}
 	case evict:

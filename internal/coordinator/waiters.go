@@ -102,6 +102,17 @@ func (c *Coordinator) placeOf(request *lease.Acquire) lease.Leave {
 	return lease.Leave{Key: request.Key, Instance: c.instance}
 }
 
+// callers is the keys of the requests that wait here.
+func (e *entry) callers() map[string]bool {
+	keys := map[string]bool{}
+	for _, cmd := range slices.Concat(e.parked, e.pending) {
+		if request := cmd.acquire(); request != nil {
+			keys[request.Key] = true
+		}
+	}
+	return keys
+}
+
 // unpark removes the first parked request that matches, and returns it or nil.
 func (e *entry) unpark(matches func(*command) bool) *command {
 	i := slices.IndexFunc(e.parked, matches)

@@ -26,6 +26,9 @@ const (
 	selectionTimeout = 5 * time.Second
 )
 
+// minPoolLimit is the driver's own default.
+const minPoolLimit = 100
+
 const exampleURI = "mongodb://HOST:27017/?replicaSet=NAME"
 
 // Options turns a URI into driver settings: primary reads, majority reads and
@@ -47,6 +50,10 @@ func Options(uri, appName string) (*options.ClientOptions, error) {
 		SetHeartbeatInterval(heartbeatInterval)
 	// A client-wide timeout would end an idle change stream.
 	settings.Timeout = nil
+	// With a smaller pool, slow writes and watchers could take every connection from renewals.
+	if size := settings.MaxPoolSize; size != nil && *size != 0 && *size < minPoolLimit {
+		settings.SetMaxPoolSize(minPoolLimit)
+	}
 	if settings.ServerSelectionTimeout == nil {
 		settings.SetServerSelectionTimeout(selectionTimeout)
 	}

@@ -24,15 +24,19 @@ func (l Leave) apply(c *Change) Outcome {
 
 // PassOver moves an unclaimed offer past every waiter of the silent instance. If
 // that instance is alive after all, its waiters come back to their places.
-type PassOver struct{ Key, Instance string }
+type PassOver struct {
+	Key, Instance string
+	// Spare is for an instance that passes over itself: the keys whose callers it still has.
+	Spare map[string]bool
+}
 
 func (p PassOver) apply(c *Change) Outcome {
 	if offer, ok := c.State.Offer(); !ok || offer.Key != p.Key || offer.Instance != p.Instance {
 		return Outcome{}
 	}
-	state := c.revise()
-	for i, waiter := range state.Queue {
-		if waiter.Instance == p.Instance && waiter.Present() {
+	for i, waiter := range c.State.Queue {
+		if waiter.Instance == p.Instance && waiter.Present() && !p.Spare[waiter.Key] {
+			state := c.revise()
 			state.Queue[i].LeftAt = state.Revision
 		}
 	}

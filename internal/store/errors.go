@@ -80,7 +80,7 @@ func outage(number int) bool {
 		6, 7, 89, 9001, // HostUnreachable, HostNotFound, NetworkTimeout, SocketException
 		91, 189, 10107, 11600, 11602, 13435, 13436, // shutting down, stepping down, not primary
 		64, 133, 134, 262, // no majority, no suitable member, an internal time limit
-		18, 146, 462, 14031, // authentication, out of memory, rate limited, out of disk
+		18, 462, 14031, // authentication, rate limited, out of disk
 	}, number)
 }
 

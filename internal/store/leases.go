@@ -119,7 +119,7 @@ func (b *saving) add(change *lease.Change) error {
 	for _, receipt := range change.Receipts {
 		insert, err := b.store.putReceipt(Receipt{
 			Name: name, RequestID: receipt.RequestID, Digest: receipt.Digest, Generation: receipt.Generation, Refusal: receipt.Refusal,
-		}, change.Now)
+		})
 		if err != nil {
 			return err
 		}

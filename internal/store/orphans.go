@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -75,46 +76,39 @@ type openTransaction struct {
 	} `bson:"lsid"`
 	Comment     string `bson:"comment"`
 	Transaction struct {
+		// Idle and Busy are sums over the whole transaction.
 		Idle     int64  `bson:"timeInactiveMicros"`
+		Busy     int64  `bson:"timeActiveMicros"`
 		Prepared *int64 `bson:"timePreparedMicros"`
 	} `bson:"transaction"`
 }
 
-// doomed spares a running commit, which has no comment, and a write that is
-// merely slow. Killing the wrong one would cost a retry, never safety.
-func (o openTransaction) doomed(ending map[string]bool) bool {
-	if o.Transaction.Prepared != nil {
-		return false
-	}
-	if o.Active {
-		return ending[o.Comment]
-	}
-	return o.Transaction.Idle >= OrphanAge.Microseconds()
+func (o openTransaction) idle() bool {
+	return !o.Active && o.Transaction.Prepared == nil && o.Transaction.Idle >= OrphanAge.Microseconds()
 }
 
+// killOrphans spares a running commit, which has no comment, and a write that is
+// merely slow. Killing the wrong one would cost a retry, never safety.
 func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, AttemptTimeout)
 	defer cancel()
-	cursor, err := s.admin.RunCommandCursor(ctx, bson.D{
-		{Key: "aggregate", Value: 1},
-		{Key: "pipeline", Value: bson.A{
-			bson.M{"$currentOp": bson.M{"idleSessions": true}},
-			bson.M{"$match": bson.M{"appName": s.appName, "transaction.timeOpenMicros": bson.M{"$gte": OrphanAge.Microseconds()}}},
-			bson.M{"$project": bson.M{"active": 1, "lsid": 1, "transaction": 1, "comment": "$command.comment"}},
-		}},
-		{Key: "cursor", Value: bson.M{}},
-	})
+	earlier, err := s.openTransactions(ctx)
+	open := earlier
+	if slices.ContainsFunc(earlier, openTransaction.idle) {
+		// A live write of many round trips is often idle too, but not for two looks on end.
+		time.Sleep(sweepPause + min(s.Latency(), OrphanAge/2))
+		open, err = s.openTransactions(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	var open []openTransaction
-	if err := cursor.All(ctx, &open); err != nil {
-		return err
-	}
 	var sessions bson.A
-	for _, transaction := range open {
-		if transaction.doomed(ending) {
-			sessions = append(sessions, transaction.Session)
+	for _, now := range open {
+		unchanged := func(then openTransaction) bool {
+			return then.Session.ID.Equal(now.Session.ID) && then.Transaction.Busy == now.Transaction.Busy
+		}
+		if now.Active && ending[now.Comment] || now.idle() && slices.ContainsFunc(earlier, unchanged) {
+			sessions = append(sessions, now.Session)
 		}
 	}
 	if len(sessions) == 0 {
@@ -126,4 +120,21 @@ func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 	s.config.Telemetry.Orphans.Add(ctx, int64(len(sessions)))
 	s.config.Telemetry.Logger.Warn("killed transactions that blocked others", "count", len(sessions))
 	return nil
+}
+
+// openTransactions lists this service's transactions that are old enough to be orphans.
+func (s *Store) openTransactions(ctx context.Context) (open []openTransaction, err error) {
+	cursor, err := s.admin.RunCommandCursor(ctx, bson.D{
+		{Key: "aggregate", Value: 1},
+		{Key: "pipeline", Value: bson.A{
+			bson.M{"$currentOp": bson.M{"idleSessions": true}},
+			bson.M{"$match": bson.M{"appName": s.appName, "transaction.timeOpenMicros": bson.M{"$gte": OrphanAge.Microseconds()}}},
+			bson.M{"$project": bson.M{"active": 1, "lsid": 1, "transaction": 1, "comment": "$command.comment"}},
+		}},
+		{Key: "cursor", Value: bson.M{}},
+	})
+	if err == nil {
+		err = cursor.All(ctx, &open)
+	}
+	return open, err
 }

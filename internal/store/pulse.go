@@ -40,6 +40,8 @@ type pulse struct {
 	wanted chan struct{}
 	// latency is the time that the last successful heartbeat took.
 	latency atomic.Int64
+	// clock is MongoDB's wall clock at that heartbeat, in Unix seconds.
+	clock atomic.Int64
 }
 
 type heartbeat struct {
@@ -70,6 +72,12 @@ func (s *Store) Now(ctx context.Context) (Time, error) {
 // Latency is how long the smallest majority write has just taken.
 func (s *Store) Latency() time.Duration { return time.Duration(s.pulse.latency.Load()) }
 
+// expiry is when a record that is to be kept for a time may be cleared. MongoDB
+// judges that by its own clock, so this instance's being behind must not count.
+func (s *Store) expiry(retention time.Duration) time.Time {
+	return time.UnixMilli(max(time.Now().UnixMilli(), 1000*s.pulse.clock.Load())).Add(retention)
+}
+
 func (s *Store) beat(ctx context.Context) {
 	s.clearHeartbeats(ctx, bson.M{"_id": bson.M{"$type": "objectId"}, "at": bson.M{"$lt": time.Now().Add(-beatRetention)}})
 	defer s.clearHeartbeats(ctx, bson.M{"_id": s.instance})
@@ -88,6 +96,7 @@ func (s *Store) beat(ctx context.Context) {
 		at, err := s.writeHeartbeat(ctx)
 		if pause = beatRetry; err == nil {
 			pause = beatInterval
+			s.pulse.clock.Store(int64(at.timestamp().T))
 			s.pulse.latency.Store(int64(time.Since(start)))
 		}
 		if waiting != nil {

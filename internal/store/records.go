@@ -12,7 +12,7 @@ import (
 )
 
 // receiptRetention keeps the promise of 10 minutes with a margin for the
-// difference between an instance's wall clock and MongoDB's.
+// difference between the wall clocks of MongoDB's members.
 const receiptRetention = 15 * time.Minute
 
 // Receipt is the stored answer to a request id. Acquires and writes share one
@@ -38,10 +38,10 @@ type Rejection struct {
 	Details map[string]string `bson:"details"`
 }
 
-func (s *Store) putReceipt(receipt Receipt, now time.Time) (statement, error) {
+func (s *Store) putReceipt(receipt Receipt) (statement, error) {
 	id := key(receipt.Name, receipt.RequestID)
 	document := newBuilder(128+len(id)+len(receipt.Response)).text("_id", id).
-		binary("digest", receipt.Digest).date(expiresField, now.Add(receiptRetention).UnixMilli())
+		binary("digest", receipt.Digest).date(expiresField, s.expiry(receiptRetention).UnixMilli())
 	var encoded bson.Raw
 	var err error
 	switch {
@@ -61,10 +61,10 @@ func (s *Store) putReceipt(receipt Receipt, now time.Time) (statement, error) {
 
 // PutReceipts inserts receipts, and fails as a Replay if one of them exists.
 func (t *Transaction) PutReceipts(receipts []Receipt) error {
-	statements, now := make([]statement, len(receipts)), time.Now()
+	statements := make([]statement, len(receipts))
 	for i, receipt := range receipts {
 		var err error
-		if statements[i], err = t.store.putReceipt(receipt, now); err != nil {
+		if statements[i], err = t.store.putReceipt(receipt); err != nil {
 			return err
 		}
 	}
@@ -97,7 +97,7 @@ func (t *Transaction) ReadReceipts(requests []RequestKey) (map[RequestKey]*Recei
 func (s *Store) putJob(name string, job lease.Job) statement {
 	update := newBuilder(256).document("$setOnInsert").text("job_key", job.Key).text("holder", job.Holder).
 		number("generation", job.Generation).date("completed_at", job.CompletedAt.UnixMilli()).
-		date(expiresField, job.CompletedAt.Add(s.config.JobRetention).UnixMilli()).end()
+		date(expiresField, s.expiry(s.config.JobRetention).UnixMilli()).end()
 	put := s.statement(jobsCollection, operation.Update, byID(key(name, job.Key)).done(), update.done())
 	put.Upsert = true
 	return put
@@ -121,7 +121,7 @@ type historyDocument struct {
 
 func (s *Store) putHistory(name string, tenure lease.Tenure) (statement, error) {
 	document, err := bson.Marshal(&historyDocument{
-		ID: historyKey(name, tenure.Generation), Tenure: tenure, ExpiresAt: tenure.EndedAt.Add(s.config.HistoryRetention),
+		ID: historyKey(name, tenure.Generation), Tenure: tenure, ExpiresAt: s.expiry(s.config.HistoryRetention),
 	})
 	return s.insert(historyCollection, document), err
 }

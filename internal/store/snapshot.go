@@ -14,6 +14,9 @@ import (
 // batches, so a slow reader costs MongoDB nothing.
 const scanBatch = 250
 
+// scanWindow is how many names MongoDB looks through in a fraction of a query's time.
+const scanWindow = 5000
+
 // maxReaders keeps a crowd of snapshots from taking the connections that renewals need.
 const maxReaders = 4
 
@@ -54,34 +57,60 @@ type Scan struct {
 func (s *Store) Leases(ctx context.Context, at Time, scan Scan) iter.Seq2[lease.State, error] {
 	return func(yield func(lease.State, error) bool) {
 		for more := true; more; {
-			filter := scan.filter(scan.After)
-			if scan.ActiveOnly {
-				filter["$or"] = bson.A{bson.M{"phase": bson.M{"$ne": lease.Free}}, bson.M{"queue.0": bson.M{"$exists": true}}, bson.M{"disabled": true}}
-			}
-			var states []lease.State
-			var err error
-			if states, more, err = readAt[lease.State](ctx, s, at, leasesCollection, filter, 1, scanBatch); err != nil {
+			states, resume, err := s.nextLeases(ctx, at, scan)
+			if err != nil {
 				yield(lease.State{}, err)
 				return
 			}
 			for _, state := range states {
-				if scan.After = state.Name; !yield(state, nil) {
+				if !yield(state, nil) {
 					return
 				}
 			}
+			scan.After, more = resume, resume != ""
 		}
 	}
+}
+
+// nextLeases reads one batch, and returns the name to go on after, if any.
+func (s *Store) nextLeases(ctx context.Context, at Time, scan Scan) (states []lease.State, resume string, err error) {
+	filter := scan.filter(scan.After)
+	if scan.ActiveOnly {
+		// No index knows which leases are active, so one query looks at a window of names only.
+		last, _, err := readAt[lease.State](ctx, s, at, query{collection: leasesCollection, filter: filter, order: 1, skip: scanWindow - 1, limit: 1})
+		if err != nil {
+			return nil, "", err
+		}
+		filter = bson.M{"$and": bson.A{filter, bson.M{"$or": bson.A{
+			bson.M{"phase": bson.M{"$ne": lease.Free}}, bson.M{"queue.0": bson.M{"$exists": true}}, bson.M{"disabled": true},
+		}}}}
+		if len(last) > 0 {
+			resume, filter["_id"] = last[0].Name, bson.M{"$lte": last[0].Name}
+		}
+	}
+	states, more, err := readAt[lease.State](ctx, s, at, query{collection: leasesCollection, filter: filter, order: 1, limit: scanBatch})
+	if more && err == nil {
+		resume = states[len(states)-1].Name
+	}
+	return states, resume, err
 }
 
 // History returns up to limit of a name's past tenures below a generation, newest first.
 func (s *Store) History(ctx context.Context, at Time, name string, below int64, limit int) ([]lease.Tenure, error) {
 	filter := bson.M{"_id": bson.M{"$gte": historyKey(name, 0), "$lt": historyKey(name, below)}}
-	tenures, _, err := readAt[lease.Tenure](ctx, s, at, historyCollection, filter, -1, limit)
+	tenures, _, err := readAt[lease.Tenure](ctx, s, at, query{collection: historyCollection, filter: filter, order: -1, limit: limit})
 	return tenures, err
 }
 
-// readAt reads one batch in _id order, and says whether more may follow.
-func readAt[T any](ctx context.Context, s *Store, at Time, collection string, filter bson.M, order, limit int) ([]T, bool, error) {
+// query reads in _id order: rising if order is 1, and falling if it is -1.
+type query struct {
+	collection         string
+	filter             bson.M
+	order, skip, limit int
+}
+
+// readAt reads one batch, and says whether more may follow.
+func readAt[T any](ctx context.Context, s *Store, at Time, q query) ([]T, bool, error) {
 	if err := s.readers.Acquire(ctx, 1); err != nil {
 		return nil, false, err
 	}
@@ -89,8 +118,8 @@ func readAt[T any](ctx context.Context, s *Store, at Time, collection string, fi
 	ctx, cancel := context.WithTimeout(ctx, 2*AttemptTimeout)
 	defer cancel()
 	reply, err := s.own.RunCommand(ctx, bson.D{
-		{Key: "find", Value: collection}, {Key: "filter", Value: filter}, {Key: "sort", Value: bson.M{"_id": order}},
-		{Key: "limit", Value: limit}, {Key: "batchSize", Value: limit}, {Key: "singleBatch", Value: true},
+		{Key: "find", Value: q.collection}, {Key: "filter", Value: q.filter}, {Key: "sort", Value: bson.M{"_id": q.order}},
+		{Key: "skip", Value: q.skip}, {Key: "limit", Value: q.limit}, {Key: "batchSize", Value: q.limit}, {Key: "singleBatch", Value: true},
 		{Key: "readConcern", Value: bson.M{"level": "snapshot", "atClusterTime": at.timestamp()}},
 	}).Raw()
 	if err != nil {
@@ -99,5 +128,5 @@ func readAt[T any](ctx context.Context, s *Store, at Time, collection string, fi
 	var documents []T
 	err = reply.Lookup("cursor", "firstBatch").Unmarshal(&documents)
 	// MongoDB also cuts a batch short when it nears 16 MiB.
-	return documents, len(documents) == limit || len(reply) > maxCommandBytes, err
+	return documents, len(documents) == q.limit || len(reply) > maxCommandBytes, err
 }

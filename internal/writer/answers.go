@@ -95,6 +95,8 @@ func explain(code int) string {
 		return "it would change _id or another immutable field"
 	case 121:
 		return "a document fails the collection's validator"
+	case 146:
+		return "it needs more memory than MongoDB allows one operation"
 	case 166, 263:
 		return "a transaction cannot write to a view or to a capped or time-series collection, or create a collection across shards"
 	case 388:

@@ -2,7 +2,7 @@ package writer
 
 import (
 	"context"
-	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -10,61 +10,51 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// maxApart leaves most of the driver's 100 connections to everything else.
-const maxApart = 32
+const (
+	// maxLong of the writes that run apart may take their full time. The last slot
+	// is for briefTime only, so that slow writes do not hold up those merely large.
+	maxLong   = store.FenceSlots - firstApartSlot - 1
+	briefTime = time.Second
+)
 
-// apart hands out the fence slots of writes that run in transactions of their own.
+// apart admits the writes that run in transactions of their own, one for each
+// fence slot. There are so few because a running statement keeps one of MongoDB's
+// write tickets, of which a small server has four, and renewals need one too.
 type apart struct {
-	running *semaphore.Weighted
-	mutex   sync.Mutex
-	leases  map[string]*slots
+	slots chan int
+	long  *semaphore.Weighted
 }
 
-type slots struct {
-	free  chan int
-	users int
-}
-
-func (a *apart) join(name string) *slots {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	shared := a.leases[name]
-	if shared == nil {
-		shared = &slots{free: make(chan int, store.FenceSlots)}
-		for slot := firstApartSlot; slot < store.FenceSlots; slot++ {
-			shared.free <- slot
-		}
-		a.leases[name] = shared
+func newApart() apart {
+	a := apart{slots: make(chan int, store.FenceSlots), long: semaphore.NewWeighted(maxLong)}
+	for slot := firstApartSlot; slot < store.FenceSlots; slot++ {
+		a.slots <- slot
 	}
-	shared.users++
-	return shared
-}
-
-func (a *apart) leave(name string) {
-	a.mutex.Lock()
-	defer a.mutex.Unlock()
-	if a.leases[name].users--; a.leases[name].users == 0 {
-		delete(a.leases, name)
-	}
+	return a
 }
 
 func (w *Writer) runApart(current *write) (verdict, error) {
-	shared := w.apart.join(current.Name)
-	defer w.apart.leave(current.Name)
-	var slot int
+	if current.slow {
+		if err := w.apart.long.Acquire(current.ctx, 1); err != nil {
+			return undecided, err
+		}
+		defer w.apart.long.Release(1)
+	}
+	g := &group{lane: "writes-apart", limit: wire.MaxWriteTime, readReceipts: true, writes: []*write{current}}
 	select {
-	case slot = <-shared.free:
-		defer func() { shared.free <- slot }()
+	case g.slot = <-w.apart.slots:
+		defer func() { w.apart.slots <- g.slot }()
 	case <-current.ctx.Done():
 		return undecided, current.ctx.Err()
 	}
-	if err := w.apart.running.Acquire(current.ctx, 1); err != nil {
-		return undecided, err
+	switch {
+	case current.slow:
+	case w.apart.long.TryAcquire(1):
+		defer w.apart.long.Release(1)
+	default:
+		g.limit = briefTime
 	}
-	defer w.apart.running.Release(1)
 	// Cancelling would not undo the work, and the caller's retry will want its receipt.
-	w.commit(context.WithoutCancel(current.ctx), &group{
-		lane: "writes-apart", slot: slot, limit: wire.MaxWriteTime, readReceipts: true, writes: []*write{current},
-	})
+	w.commit(context.WithoutCancel(current.ctx), g)
 	return <-current.done, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/telemetry"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // anyPrimary marks a refusal that does not rest on an uncommitted read.
@@ -103,6 +104,9 @@ func (w *Writer) recoverFrom(ctx context.Context, g *group, err error) {
 		g.readReceipts = true
 	case failure == store.Timeout && g.slot < firstApartSlot:
 		g.thin()
+	case failure == store.Timeout && alone && g.limit < wire.MaxWriteTime:
+		g.writes[0].slow = true
+		g.dismissAll(runApart)
 	case failure == store.Timeout && alone:
 		g.refuse(g.writes[0], timedOut("MongoDB was still running it"))
 	case failure == store.Rejected && alone:

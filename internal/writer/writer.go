@@ -77,6 +77,8 @@ type write struct {
 	job   *lease.Job
 	// company, if set, is the largest group that it may join, having been in a slow one.
 	company int
+	// slow says that it has run out of time even alone, though not yet of its full time.
+	slow bool
 	// done takes the verdict of a lane.
 	done chan verdict
 
@@ -109,7 +111,7 @@ func New(source *store.Store, leases *coordinator.Coordinator, recorder *telemet
 	return &Writer{
 		store: source, leases: leases, telemetry: recorder, load: semaphore.NewWeighted(maxLoad),
 		main: newLane("writes", mainSlot), side: newLane("writes-side", sideSlot),
-		apart:  apart{running: semaphore.NewWeighted(maxApart), leases: map[string]*slots{}},
+		apart:  newApart(),
 		sweeps: rate.Sometimes{Interval: store.OrphanAge / 4},
 	}
 }
@@ -196,7 +198,7 @@ func (w *Writer) prepare(current *write, distrustMirror bool) error {
 func (w *Writer) dispatch(current *write, last verdict) (verdict, error) {
 	heavy := current.refusal == nil && (len(current.Operations) > heavyOperations || current.bytes > heavyBytes)
 	switch {
-	case heavy || last == runApart:
+	case heavy || last == runApart || current.slow && current.refusal == nil:
 		return w.runApart(current)
 	case last == conflicted || current.company > 0 || w.contention.has(current.Name):
 		w.side.add(current)

@@ -1,0 +1,149 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/wire"
+)
+
+// slowCommits makes concurrent requests share their transactions.
+func (s *site) slowCommits() {
+	s.failCommands(bson.M{"blockConnection": true, "blockTimeMS": 50}, "commitTransaction")
+}
+
+func TestAWriteThatNeedsTooMuchMemoryFailsAlone(t *testing.T) {
+	n := newSite(t).start()
+	held := n.hold("job")
+	n.mustWrite(held, n.increment("bad"))
+	greedy := n.update("counters", &leasedv1.Update{
+		Filter:   jsonDocument(`{"_id": "bad"}`),
+		Pipeline: []*leasedv1.Document{jsonDocument(`{"$set": {"x": {"$range": [0, {"$add": ["$count", 2000000000]}]}}}`)},
+	})
+	n.slowCommits()
+	count, stop := keepWriting(n, held, "good", 20)
+	testbed.Eventually(t, "writes to flow", func() bool { return count() > 0 })
+	_, err := n.write(held, "", greedy)
+	n.wantCount("good", stop())
+	wantDetails(t, err, wire.WriteRejected)
+}
+
+func TestAFloodOfRenewalsDoesNotStarveARevoke(t *testing.T) {
+	n := newSite(t).start()
+	held := n.hold("job")
+	n.slowCommits()
+	var holders, started sync.WaitGroup
+	for range 400 {
+		started.Add(1)
+		holders.Go(func() {
+			err := n.renew(held)
+			for started.Done(); err == nil; {
+				err = n.renew(held)
+			}
+			wantRefusal(t, "the last renewal", err, wire.LeaseLost)
+		})
+	}
+	started.Wait()
+	_, err := n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "job"})
+	holders.Wait()
+	mustSucceed(t, err)
+}
+
+func TestWaitersLostInAnOutageArePassedAllAtOnce(t *testing.T) {
+	n := newSite(t).start()
+	held := n.hold("job")
+	var waiters []<-chan acquired
+	for range 12 {
+		waiters = append(waiters, n.queue(n.ctx, &leasedv1.AcquireRequest{Name: "job"}))
+	}
+	testbed.Eventually(t, "a queue", func() bool { return len(n.state("job").GetWaiters()) == len(waiters) })
+	heal := n.failCommands(bson.M{"errorCode": 64}, "update")
+	for _, waiter := range waiters {
+		wantDetails(t, (<-waiter).err, wire.StoreUnavailable)
+	}
+	heal()
+	n.running.log.await(t, "regained MongoDB")
+	next := n.queue(n.ctx, &leasedv1.AcquireRequest{Name: "job"})
+	testbed.Eventually(t, "a standby", func() bool { return len(n.state("job").GetWaiters()) > len(waiters) })
+	n.release(held)
+	for waiting := len(waiters) + 1; waiting > 0; {
+		if waiting = len(n.state("job").GetWaiters()); waiting > 1 && waiting <= len(waiters) {
+			t.Fatalf("the lost waiters are withdrawn one by one: %d places are left", waiting)
+		}
+	}
+	mustSucceed(t, (<-next).err)
+}
+
+func TestSlowWritesLeaveRoomForOthers(t *testing.T) {
+	n := newSite(t).start()
+	held := n.hold("job")
+	n.mustWrite(held, n.insert("items", `{"_id": 1}`))
+	slowUpdate := endless(n, held)
+	slowWrites, stop := context.WithCancel(n.ctx)
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer stop()
+	for i := range 6 {
+		other := n.hold(fmt.Sprint("slow", i))
+		request := &leasedv1.FencedWriteRequest{Name: other.GetName(), Generation: other.GetGeneration(), Operations: []*leasedv1.Operation{slowUpdate}}
+		callers.Go(func() { _, _ = n.FencedWrite(slowWrites, request) })
+	}
+	testbed.Eventually(t, "slow writes to run", func() bool { return n.longWrites() >= 2 })
+	for range 5 {
+		mustSucceed(t, n.renew(held))
+		if count := n.longWrites(); count > 3 {
+			t.Fatalf("%d slow writes are running", count)
+		}
+	}
+	_, err := n.write(held, "", n.insert("items", `{"_id": 1}`))
+	wantDetails(t, err, wire.DuplicateKey)
+}
+
+func TestActiveLeasesAreFoundAmongManyIdleOnes(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	mustSucceed(t, s.start().running.stop())
+	var states []any
+	for i := range 10002 {
+		state := lease.Unused(fmt.Sprintf("%05d", i), 0)
+		state.Stamp, state.Disabled = 1, i%5000 <= 1 || i == 4999
+		states = append(states, state)
+	}
+	_, err := s.own.Collection("leases").InsertMany(s.ctx, states)
+	mustSucceed(t, err)
+	page, err := s.start().List(s.ctx, &leasedv1.ListRequest{ActiveOnly: true})
+	mustSucceed(t, err)
+	var names string
+	for _, state := range page.GetStates() {
+		names += state.GetName() + " "
+	}
+	wantEqual(t, "active leases", names, "00000 00001 04999 05000 05001 10000 10001 ")
+}
+
+// G2 rests on this: a transaction that saw no lease, and an old floor, cannot
+// create the lease after others have created and purged it.
+func TestMongoDBNoticesALeaseThatCameAndWent(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	leases := s.data.Collection("leases")
+	mustSucceed(t, s.data.CreateCollection(s.ctx, leases.Name()))
+	inside, end := s.begin()
+	defer end()
+	count, err := leases.CountDocuments(inside, bson.M{})
+	mustSucceed(t, err)
+	wantEqual(t, "leases", count, 0)
+	_, err = leases.InsertOne(s.ctx, bson.M{"_id": "job"})
+	mustSucceed(t, err)
+	_, err = leases.DeleteOne(s.ctx, bson.M{"_id": "job"})
+	mustSucceed(t, err)
+	if _, err = leases.InsertOne(inside, bson.M{"_id": "job"}); err == nil {
+		t.Fatal("the insert did not conflict")
+	}
+}
