@@ -20,11 +20,13 @@ const (
 
 	codeUnauthorized         = 13
 	codeAuthenticationFailed = 18
+	codeMechanismUnavailable = 334
 	codeAtlasError           = 8000
 
 	// electionWait outlasts an election at MongoDB's default settings, so that an
 	// instance can start during one.
 	electionWait = 30 * time.Second
+	retryPause   = 100 * time.Millisecond
 )
 
 // Info is what differs between the deployments that the service runs on.
@@ -82,10 +84,10 @@ func reachPrimary(ctx context.Context, client *mongo.Client, settings *options.C
 	for start := time.Now(); ; {
 		server, err := greet(ctx, client, electionWait)
 		if err == nil {
-			return server, admit(ctx, client, server)
+			return server, admit(ctx, client, settings, server)
 		}
-		if hasCode(err, codeAuthenticationFailed, codeAtlasError) {
-			return hello{}, errors.New("MongoDB refused the credentials: check the user name, the password and authSource in the URI")
+		if hasCode(err, codeAuthenticationFailed, codeMechanismUnavailable, codeAtlasError) {
+			return hello{}, errors.New("MongoDB refused the credentials: check the user name, the password, authSource and authMechanism in the URI")
 		}
 		final, err := diagnose(ctx, settings, err)
 		if ctx.Err() != nil {
@@ -94,6 +96,7 @@ func reachPrimary(ctx context.Context, client *mongo.Client, settings *options.C
 		if final || time.Since(start) > electionWait {
 			return hello{}, err
 		}
+		time.Sleep(retryPause)
 	}
 }
 
@@ -105,11 +108,12 @@ func greet(ctx context.Context, client *mongo.Client, timeout time.Duration) (he
 	return server, err
 }
 
-func admit(ctx context.Context, client *mongo.Client, server hello) error {
+func admit(ctx context.Context, client *mongo.Client, settings *options.ClientOptions, server hello) error {
 	if err := server.unfit(); err != nil {
 		return err
 	}
-	if !server.Primary {
+	// Otherwise the primary has only just stepped down, and the driver finds the next.
+	if direct := settings.Direct; direct != nil && *direct && !server.Primary {
 		return errors.New("the MongoDB URI leads to one member that is not the primary: remove directConnection and list every member")
 	}
 	// Anyone may say hello. This needs a login, if logins are on, but no privilege.
