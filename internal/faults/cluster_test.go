@@ -71,7 +71,7 @@ func startClusterOf(d *database, programs ...string) *cluster {
 	evidence, err := os.MkdirTemp("", "leased-faults-")
 	must(t, err)
 	t.Cleanup(func() {
-		if t.Failed() {
+		if t.Failed() || *keep {
 			t.Logf("the evidence is in %s", evidence)
 		} else {
 			must(t, os.RemoveAll(evidence))

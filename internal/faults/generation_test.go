@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/leasedhq/leased/internal/faults/history"
 	"github.com/leasedhq/leased/internal/testbed"
@@ -181,15 +180,4 @@ func (c *cluster) stored(collection string) int {
 	count, err := c.client.Database(ownDatabase).Collection(collection).CountDocuments(c.t.Context(), bson.M{"_id": bson.M{"$type": "string"}})
 	must(c.t, err)
 	return int(count)
-}
-
-// each does some work for every number below a count, many at a time.
-func each(t *testing.T, count int, work func(int) error) {
-	t.Helper()
-	group, ctx := errgroup.WithContext(t.Context())
-	group.SetLimit(128)
-	for i := 0; i < count && ctx.Err() == nil; i++ {
-		group.Go(func() error { return work(i) })
-	}
-	must(t, group.Wait())
 }

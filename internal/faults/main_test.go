@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/leasedhq/leased/internal/testbed"
 )
 
@@ -16,6 +18,7 @@ var (
 	long         = flag.Bool("long", false, "run 30 minutes of random faults, and the scenarios at full size")
 	duration     = flag.Duration("duration", 0, "how long the random faults last (default 30s, or 30m with -long)")
 	seed         = flag.Uint64("seed", 0, "the seed of the faults and the workload (default: a new one)")
+	keep         = flag.Bool("keep", false, "keep the logs and the history of tests that pass, too")
 	mongoVersion = flag.String("mongodb", "", "a MongoDB version to install and use, such as 7.0.34 (default: the one that other tests use)")
 )
 
@@ -48,4 +51,15 @@ func pause(ctx context.Context, duration time.Duration) bool {
 	case <-time.After(duration):
 	}
 	return ctx.Err() == nil
+}
+
+// each does some work for every number below a count, many at a time.
+func each(t *testing.T, count int, work func(int) error) {
+	t.Helper()
+	group, ctx := errgroup.WithContext(t.Context())
+	group.SetLimit(128)
+	for i := 0; i < count && ctx.Err() == nil; i++ {
+		group.Go(func() error { return work(i) })
+	}
+	must(t, group.Wait())
 }

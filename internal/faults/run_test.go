@@ -4,6 +4,7 @@ package faults
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -138,10 +139,14 @@ func (r *run) finish() *history.History {
 	}
 	whole.Ledgers, whole.Tenures = r.ledgers(), map[string][]history.Tenure{}
 	for _, call := range whole.Calls {
-		if _, read := whole.Tenures[call.Name]; !read {
-			whole.Tenures[call.Name] = r.tenures(call.Name)
-		}
+		whole.Tenures[call.Name] = nil
 	}
+	names := slices.Collect(maps.Keys(whole.Tenures))
+	each(r.t, len(names), func(i int) error {
+		tenures := r.tenures(names[i])
+		r.record(func(*history.History) { whole.Tenures[names[i]] = tenures })
+		return nil
+	})
 	return &whole
 }
 

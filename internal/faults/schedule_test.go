@@ -129,13 +129,15 @@ func (r *run) sabotageInstances(ctx context.Context, d dice) {
 
 func (r *run) sabotageMongo(ctx context.Context, d dice) {
 	next := deal(d, mongoFaults())
-	for pause(ctx, d.between(2*time.Second, sized(5*time.Second, 20*time.Second))) {
-		fault, lasts := next(), d.between(500*time.Millisecond, 3*quickElections)
+	// MongoDB gets at least as long to work as its last fault took, however slow the machine.
+	for took := time.Second; pause(ctx, took+d.between(time.Second, sized(2*time.Second, 12*time.Second))); {
+		fault, lasts, start := next(), d.between(500*time.Millisecond, 3*quickElections), r.now()
 		r.disturb(fault.name, history.Everything, func() {
 			mend := fault.inject(r.database)
 			pause(ctx, lasts)
 			mend()
 			r.awaitMembers()
 		})
+		took = r.now() - start
 	}
 }

@@ -29,7 +29,7 @@ func (r *run) verify() (*history.History, []history.Verdict) {
 			r.t.Errorf("%s (%d violations): %s", verdict.Checker, len(verdict.Violations), violation)
 		}
 	}
-	if r.t.Failed() {
+	if r.t.Failed() || *keep {
 		encoded, err := json.Marshal(whole)
 		must(r.t, err)
 		must(r.t, os.WriteFile(filepath.Join(r.evidence, "history.json"), encoded, 0o600))

@@ -45,7 +45,7 @@ type worker struct {
 	count int
 }
 
-// work runs the workers until the context ends.
+// work runs the workers until the context ends. Half compete, and half lead unopposed.
 func (r *run) work(ctx context.Context, seed uint64) {
 	contests := sized(8, 16)
 	var workers sync.WaitGroup
@@ -62,7 +62,27 @@ func (r *run) work(ctx context.Context, seed uint64) {
 			}
 		})
 	}
+	for id := contests * rivals; id < 2*contests*rivals; id++ {
+		w := &worker{run: r, dice: newDice(seed, id), id: id, instance: id % len(r.instances)}
+		workers.Go(func() {
+			for ctx.Err() == nil {
+				w.lead(ctx, fmt.Sprintf("leader-%d/%04d", id, r.now()/nameLife))
+			}
+		})
+	}
 	workers.Wait()
+}
+
+// lead is the ordinary use: one unopposed tenure that lasts through several faults.
+func (w *worker) lead(ctx context.Context, name string) {
+	tenure := w.call(w.acquire(name, 2*nameLife, time.Second))
+	if w.count = 0; tenure.Outcome != history.Done {
+		return
+	}
+	for w.now()/nameLife == tenure.Answered/nameLife && pause(ctx, w.between(0, 2*time.Second)) {
+		w.hold(ctx, tenure)
+	}
+	w.insist(w.under(tenure, history.Release))
 }
 
 // route addresses a call and picks its deadline, now and then one that ends in mid-commit.
@@ -74,7 +94,7 @@ func (w *worker) route(call history.Call) (history.Call, time.Duration) {
 	switch {
 	case w.percent(3):
 		return call, w.between(time.Millisecond, 30*time.Millisecond)
-	case w.percent(50):
+	case w.percent(20):
 		return call, call.Wait + time.Second
 	default:
 		return call, call.Wait + patience

@@ -24,6 +24,8 @@ type lease struct {
 	// position is where each applied write first stands in the ledger, from 1.
 	position map[string]int
 	watches  [][]segment
+	// disturbances leaves out those that were over before the first call or began long after the last.
+	disturbances []Disturbance
 }
 
 // tenure gathers the moments that bound one grant. One that did not come is never.
@@ -96,9 +98,16 @@ func splitWatch(events []Event, byName map[string]*lease) {
 func (l *lease) indexCalls() {
 	slices.SortStableFunc(l.calls, func(a, b *Call) int { return cmp.Compare(a.Sent, b.Sent) })
 	l.requests = map[string][]*Call{}
+	var horizon, longest time.Duration
 	for _, call := range l.calls {
+		horizon, longest = max(horizon, call.Answered), max(longest, call.TTL+call.LockDelay)
 		if call.Request != "" {
 			l.requests[call.Request] = append(l.requests[call.Request], call)
+		}
+	}
+	for _, disturbance := range l.history.Disturbances {
+		if disturbance.To >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+takeover+l.history.Slack) {
+			l.disturbances = append(l.disturbances, disturbance)
 		}
 	}
 	l.ledger = l.history.Ledgers[l.name]
@@ -219,7 +228,7 @@ func (l *lease) tenure(generation int64) *tenure {
 // disturbed counts the disturbances that overlap a span and satisfy a condition.
 func (l *lease) disturbed(from, to time.Duration, counts func(Disturbance) bool) int {
 	count := 0
-	for _, disturbance := range l.history.Disturbances {
+	for _, disturbance := range l.disturbances {
 		if disturbance.From <= to && from <= disturbance.To && counts(disturbance) {
 			count++
 		}
