@@ -20,7 +20,6 @@ func stop(t *testing.T, instance *testbed.Instance) {
 }
 
 func TestALeaseOutlastsRestartsUntilItIsRevoked(t *testing.T) {
-	t.Parallel()
 	const (
 		ttl = shortTTL
 		// The next generation is odd and above 2^53, so no double can hold it.
@@ -34,6 +33,8 @@ func TestALeaseOutlastsRestartsUntilItIsRevoked(t *testing.T) {
 		t.Fatalf("after-restore: %v\n%s", err, output)
 	}
 	s := startServiceOn(t, first.database)
+	// Only now, so that this, the longest test, is first in line for its workers.
+	t.Parallel()
 
 	atOnceInEachLanguage(t, func(t *testing.T, language string) {
 		instances := []*testbed.Instance{s.startInstance(t), s.startInstance(t)}

@@ -40,6 +40,17 @@ def test_a_late_grant_is_renewed_before_it_is_used(service: Service, client: lea
         assert lease.generation == 2
 
 
+def test_a_slow_renewal_counts_though_another_was_sent(service: Service, client: leased.Client) -> None:
+    def outlast_the_attempt(_: object) -> None:
+        eventually(lambda: len(service.requests("Renew")) > 1)
+
+    service.renew_after = 30
+    service.script["Renew"] = [outlast_the_attempt, hang]
+    with client.acquire("a", ttl=4) as lease:
+        lease.set_value("new")
+    assert len(service.requests("Renew")) == 2
+
+
 def test_a_refused_renewal_is_tried_again(service: Service, client: leased.Client) -> None:
     with client.acquire("a", ttl=2) as lease:
         service.script["Renew"] = [refuse("UNAUTHENTICATED")]

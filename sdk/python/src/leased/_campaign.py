@@ -11,7 +11,7 @@ from leased._errors import LeasedError, LeaseHeldError, LeaseLostError, Unavaila
 from leased._fields import FOREVER, Terms
 from leased._holding import Holding
 from leased._instance import Instance
-from leased._loop import Loop
+from leased._loop import Loop, abandon
 from leased._route import ATTEMPT_LIMIT, Route
 from leased._state import Status
 from leased.v1 import lease_service_pb2 as api
@@ -115,9 +115,7 @@ class Campaign:
             await asyncio.wait([call, probes], return_when=asyncio.FIRST_COMPLETED)
             return call.result() if call.done() else probes.result()
         finally:
-            for task in (call, probes):
-                if not task.cancel() and not task.cancelled():
-                    task.exception()  # Or asyncio would log the loser's failure as unseen.
+            abandon([call, probes])
 
     async def _keep_probing(self, instance: Instance) -> NoReturn:
         """A queue is as silent as a frozen instance. This tells them apart, by raising for the second."""

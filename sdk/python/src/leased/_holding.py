@@ -18,6 +18,7 @@ from leased._errors import (
 )
 from leased._fields import Terms, invalid
 from leased._instance import Instance
+from leased._loop import abandon
 from leased._route import ATTEMPT_LIMIT, Route
 from leased.v1 import lease_pb2
 from leased.v1 import lease_service_pb2 as api
@@ -27,6 +28,9 @@ log = logging.getLogger("leased")
 # The 5 s that a write may run, and the 3 s that a frozen instance may hold it up.
 _WRITE_ATTEMPT_LIMIT = 8.0
 _SHORTEST_RELEASE = 1.0
+
+# When the successful request was sent, and its answer.
+_Renewal = tuple[float, lease_pb2.Lease]
 
 
 class Holding:
@@ -60,9 +64,7 @@ class Holding:
     async def start(self, lease: lease_pb2.Lease, first_sent: float) -> None:
         """Returns once the grant can be trusted, with renewals running."""
         if time.monotonic() >= first_sent + _seconds(lease.renew_after):
-            first_sent, lease = await self._route.retry(
-                self._send_renewal, min(self.terms.ttl, self._retry_for)
-            )
+            first_sent, lease = await self._send_renewal(self.terms.ttl)
         self._trust(lease, first_sent)
         self.check()
         self._tasks = [asyncio.create_task(self._keep_renewing()), asyncio.create_task(self._keep_time())]
@@ -196,13 +198,10 @@ class Holding:
                 self._renew_at = time.monotonic() + self._attempt_limit / 2
 
     async def _renew(self) -> None:
-        async def attempt(instance: Instance) -> tuple[float, lease_pb2.Lease]:
-            self.check()
-            return await self._send_renewal(instance)
-
         async with self._renewing:
+            self.check()
             try:
-                sent, lease = await self._route.retry(attempt, self._deadline - time.monotonic())
+                sent, lease = await self._send_renewal(self._deadline - time.monotonic())
             except LeaseLostError as error:
                 self.lose(error)
                 raise
@@ -211,14 +210,34 @@ class Holding:
             self._trust(lease, sent)
             log.debug("%s renewed", self)
 
-    async def _send_renewal(self, instance: Instance) -> tuple[float, lease_pb2.Lease]:
+    async def _send_renewal(self, patience: float) -> _Renewal:
+        """A slow call stays open beside the next, for it may be MongoDB that is slow, on every instance."""
         request = api.RenewRequest(name=self.terms.name, generation=self.generation, value=self._value)
-        sent = time.monotonic()
+        calls: set[asyncio.Task[_Renewal]] = set()
+
+        async def send(instance: Instance) -> _Renewal:
+            sent = time.monotonic()
+            return sent, (await instance.call(instance.leases.Renew, request, 3 * self._attempt_limit)).lease
+
+        async def attempt(instance: Instance) -> _Renewal:
+            calls.add(asyncio.create_task(send(instance)))
+            done, _ = await asyncio.wait(
+                calls, timeout=self._attempt_limit, return_when=asyncio.FIRST_COMPLETED
+            )
+            try:
+                if not done:
+                    raise UnavailableError(f"{instance.endpoint} did not answer in time")
+                call = done.pop()
+                calls.remove(call)
+                return call.result()
+            except LeasedError as error:
+                self._last_failure = error
+                raise
+
         try:
-            return sent, (await instance.call(instance.leases.Renew, request, self._attempt_limit)).lease
-        except LeasedError as error:
-            self._last_failure = error
-            raise
+            return await self._route.retry(attempt, patience)
+        finally:
+            abandon(calls)
 
 
 def _seconds(duration: Duration) -> float:

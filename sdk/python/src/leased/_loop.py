@@ -7,7 +7,7 @@ there, so neither a busy thread nor a blocked event loop of theirs can hold up a
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -83,3 +83,10 @@ class Loop:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancels tasks whose outcome no longer matters."""
+    for task in tasks:
+        if not task.cancel() and not task.cancelled():
+            task.exception()  # Or asyncio would log a failure as unseen.
