@@ -2,10 +2,10 @@
 
 import { LeaseLostError } from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
-import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
+import { renew, type Renewal } from "./renewal.js";
 import { refreshOnRead, Scope } from "./signals.js";
-import { clamp, jitter, now, sleep, toMs } from "./time.js";
-import { attemptMs, required, type Transport } from "./transport.js";
+import { jitter, now, sleep, toMs } from "./time.js";
+import type { Transport } from "./transport.js";
 
 export class Tenure {
   /** Whether a write has completed the job key. */
@@ -109,24 +109,15 @@ export class Tenure {
     }
   }
 
-  // Each attempt is a request of its own, so the time counts from the one that succeeded.
   #send(
     value: string | undefined,
     until: () => number,
     signal: AbortSignal | undefined,
-  ): Promise<{ grant: Grant; sentAt: number }> {
-    const { name, generation, ttl } = this.grant;
-    // A quarter of the TTL leaves time to try two more instances before the deadline.
-    const timeoutMs = clamp(toMs(ttl) / 4, 200, attemptMs);
+  ): Promise<Renewal> {
     const onFailure = (error: unknown): void => {
       this.#lastFailure = error;
     };
-    return this.transport.retry(name, { until, signal, onFailure }, async (instance, stop) => {
-      const sentAt = now();
-      const request = { name, generation, value };
-      const reply = await instance.call(LeaseServiceService.renew, request, timeoutMs, stop);
-      return { grant: required(reply.lease, "lease"), sentAt };
-    });
+    return renew(this.transport, this.grant, value, { until, signal, onFailure });
   }
 
   #extend(grant: Grant, sentAt: number): void {

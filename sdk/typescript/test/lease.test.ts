@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Collection, LeaseHeldError, LeaseLostError } from "../src/index.js";
-import { bigGeneration, eventually, refusal, setUp, silence } from "./service.js";
+import { Client, Collection, LeaseHeldError, LeaseLostError } from "../src/index.js";
+import { bigGeneration, eventually, refusal, Service, setUp, silence } from "./service.js";
 
 const insert = new Collection("bank", "payments").insert({});
 
@@ -71,6 +71,17 @@ test("a renewal counts from its sending, not from its reply", async (t) => {
   service.renew.next.push(() => sleep(500));
   await lease.setValue("here");
   assert.ok(lease.timeLeftMs < 53_510);
+});
+
+test("a slow renewal still counts after the next attempt has been sent", async (t) => {
+  // With one instance, the slow call also has to outlive the replacement of its connection.
+  const service = new Service();
+  using client = new Client([await service.listen(t)]);
+  const lease = await client.acquire("job", { ttlMs: 60_000 });
+  service.renew.next.push(() => eventually(() => service.renew.requests.length > 1));
+  service.renew.always = silence;
+  await lease.setValue("here");
+  assert.ok(lease.timeLeftMs < 50_100);
 });
 
 test("a late grant is renewed before use, and replaced if it has lapsed", async (t) => {

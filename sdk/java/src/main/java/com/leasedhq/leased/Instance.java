@@ -3,6 +3,7 @@ package com.leasedhq.leased;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import com.google.common.util.concurrent.ListenableFuture;
 import com.google.protobuf.Int32Value;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import io.grpc.CallOptions;
@@ -115,7 +116,7 @@ final class Instance {
     }
   }
 
-  <Q, R> Future<R> send(MethodDescriptor<Q, R> method, Q request, long timeout) {
+  <Q, R> ListenableFuture<R> send(MethodDescriptor<Q, R> method, Q request, long timeout) {
     CallOptions options = CallOptions.DEFAULT.withDeadlineAfter(timeout, NANOSECONDS);
     return ClientCalls.futureUnaryCall(newCall(method, options), request);
   }

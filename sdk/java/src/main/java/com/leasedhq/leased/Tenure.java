@@ -3,7 +3,6 @@ package com.leasedhq.leased;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.leasedhq.leased.v1.ErrorReason;
-import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.RenewRequest;
 import java.time.Duration;
 import java.util.Map;
@@ -34,14 +33,12 @@ final class Tenure {
   private long deadline = -Time.FOREVER;
   private LeaseLostException loss;
 
-  private record Renewal(com.leasedhq.leased.v1.Lease grant, long sentAt) {}
-
   /** sentAt is when the Acquire was first sent. */
   Tenure(Transport transport, com.leasedhq.leased.v1.Lease grant, long sentAt, Duration guard) {
     this.transport = transport;
     this.grant = grant;
     this.guard = guard;
-    extend(new Renewal(grant, sentAt));
+    extend(new Renewal.Answer(grant, sentAt));
   }
 
   /** Starts renewing. A grant that comes late, as after a queue, is first renewed once. */
@@ -89,7 +86,7 @@ final class Tenure {
   void renew(RenewRequest.Builder request) throws InterruptedException {
     ensureHeld();
     try {
-      Renewal renewal = send(request, () -> loss() == null ? Time.FOREVER : 0);
+      Renewal.Answer renewal = send(request, () -> loss() == null ? Time.FOREVER : 0);
       synchronized (this) {
         ensureHeld();
         extend(renewal);
@@ -154,31 +151,22 @@ final class Tenure {
     }
   }
 
-  // Each attempt is a request of its own, so the time counts from the one that succeeded.
-  private Renewal send(RenewRequest.Builder request, LongSupplier until)
+  private Renewal.Answer send(RenewRequest.Builder request, LongSupplier until)
       throws InterruptedException {
-    // A quarter of the TTL leaves time to try two more instances before the deadline.
-    long timeout =
-        Time.clamp(Time.of(grant.getTtl()) / 4, 200 * Time.MILLISECOND, Transport.ATTEMPT);
-    return transport.retry(
-        grant.getName(),
-        until,
-        failure -> lastFailure = failure,
-        instance -> {
-          long sentAt = Time.now();
-          var reply = instance.call(LeaseServiceGrpc.getRenewMethod(), request.build(), timeout);
-          return new Renewal(reply.getLease(), sentAt);
-        });
+    try (Renewal renewal = new Renewal(request.build(), Time.of(grant.getTtl()))) {
+      return transport.retry(
+          grant.getName(), until, failure -> lastFailure = failure, renewal::attempt);
+    }
   }
 
   /** Returns the new deadline. */
-  private synchronized long extend(Renewal renewal) {
+  private synchronized long extend(Renewal.Answer renewal) {
     long validFor =
         guard == null
-            ? Time.of(renewal.grant.getValidFor())
-            : Time.of(renewal.grant.getTtl()) - guard.toNanos();
-    renewAt = renewal.sentAt + Time.jitter(Time.of(renewal.grant.getRenewAfter()));
-    deadline = Math.max(deadline, renewal.sentAt + validFor);
+            ? Time.of(renewal.grant().getValidFor())
+            : Time.of(renewal.grant().getTtl()) - guard.toNanos();
+    renewAt = renewal.sentAt() + Time.jitter(Time.of(renewal.grant().getRenewAfter()));
+    deadline = Math.max(deadline, renewal.sentAt() + validFor);
     return deadline;
   }
 }

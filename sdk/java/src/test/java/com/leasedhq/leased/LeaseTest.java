@@ -76,6 +76,21 @@ class LeaseTest {
   }
 
   @Test
+  void aSlowRenewalStillCountsAfterTheNextAttemptHasBeenSent() throws Exception {
+    Lease lease = acquire(60_000);
+    service.renewals.next(
+        call ->
+            Threads.uninterruptibly(
+                () -> {
+                  eventually(() -> service.renewals.requests.size() > 1);
+                  return true;
+                }));
+    service.renewals.otherwise = SILENCE;
+    lease.setValue("here");
+    assertTrue(lease.timeLeft().toMillis() <= 50_000);
+  }
+
+  @Test
   void aLateGrantIsRenewedBeforeUseAndReplacedIfItHasLapsed() throws Exception {
     service.acquires.next(delay(600));
     service.renewals.next(refuse("LEASE_LOST"));
