@@ -66,8 +66,11 @@ class Loop:
         task.add_done_callback(self._cleanups.discard)
 
     async def _run(self, function: Callable[[], Awaitable[T]], cleanup: bool) -> T:
-        if cleanup and (task := asyncio.current_task()):
-            self._spare(task)
+        if task := asyncio.current_task():
+            # A caller that has cancelled its future never looks at the outcome.
+            task.add_done_callback(lambda done: abandon([done]))
+            if cleanup:
+                self._spare(task)
         try:
             return await function()
         except asyncio.CancelledError:
