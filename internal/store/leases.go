@@ -14,23 +14,12 @@ import (
 	"github.com/leasedhq/leased/internal/operation"
 )
 
-// leaseDocument carries the events of the change that wrote it, so that the
-// change stream alone tells watchers everything. Looking a document up after an
-// event could return a later state, and hide a tenure.
-type leaseDocument struct {
-	lease.State `bson:",inline"`
-	Events      []lease.Event `bson:"events,omitempty"`
-	// FirstEvent numbers Events across the transaction, whose writes share a cluster time.
-	FirstEvent int32 `bson:"first_event,omitempty"`
-}
-
 // ReadLeases returns the state of each name, stored or not.
 func (t *Transaction) ReadLeases(names []string) (map[string]lease.State, error) {
 	states := make(map[string]lease.State, len(names))
 	err := t.findByID(leasesCollection, names, func(name string, document bson.Raw) error {
-		var state lease.State
-		err := bson.Unmarshal(document, &state)
-		states[name] = state
+		decoded, err := decodeLease(document)
+		states[name] = decoded.State
 		return err
 	})
 	if err != nil || len(states) == len(names) {
@@ -90,9 +79,7 @@ type saving struct {
 func (b *saving) add(change *lease.Change) error {
 	name := change.State.Name
 	if change.Revised {
-		if err := b.addDocument(change); err != nil {
-			return err
-		}
+		b.addDocument(change)
 	} else if change.Renewed {
 		b.renewed = append(b.renewed, change)
 	}
@@ -109,12 +96,8 @@ func (b *saving) add(change *lease.Change) error {
 	for _, job := range change.Jobs {
 		b.jobs = append(b.jobs, b.store.putJob(name, job))
 	}
-	for _, tenure := range change.Ended {
-		insert, err := b.store.putHistory(name, tenure)
-		if err != nil {
-			return err
-		}
-		b.history = append(b.history, insert)
+	for i := range change.Ended {
+		b.history = append(b.history, b.store.putHistory(name, &change.Ended[i]))
 	}
 	for _, receipt := range change.Receipts {
 		insert, err := b.store.putReceipt(Receipt{
@@ -128,7 +111,7 @@ func (b *saving) add(change *lease.Change) error {
 	return nil
 }
 
-func (b *saving) addDocument(change *lease.Change) error {
+func (b *saving) addDocument(change *lease.Change) {
 	change.State.Stamp = 1 + rand.Int64N(math.MaxInt64)
 	document := leaseDocument{State: change.State, FirstEvent: b.events}
 	for _, event := range change.Events {
@@ -138,10 +121,7 @@ func (b *saving) addDocument(change *lease.Change) error {
 		document.Events = append(document.Events, event)
 	}
 	b.events += int32(len(change.Events))
-	encoded, err := bson.Marshal(&document)
-	if err != nil {
-		return err
-	}
+	encoded := document.encode()
 	if before := &change.Before; before.Stamp == 0 {
 		b.documents = append(b.documents, b.store.insert(leasesCollection, encoded))
 	} else {
@@ -149,7 +129,6 @@ func (b *saving) addDocument(change *lease.Change) error {
 		b.documents = append(b.documents, b.store.statement(leasesCollection, operation.Replace, filter, encoded))
 		b.replaced++
 	}
-	return nil
 }
 
 // statements also says how many documents they must match.
@@ -175,7 +154,7 @@ func (b *saving) renewals() statement {
 		filter.number(strconv.Itoa(i), change.State.Stamp)
 	}
 	update := newBuilder(80).document("$inc").number("renewals", 1).end().
-		document("$set").date(renewedAtField, time.Now().UnixMilli()).end()
+		document("$set").date(renewedAtField, time.Now()).end()
 	renew := b.store.statement(leasesCollection, operation.Update, filter.end().end().done(), update.done())
 	renew.Many = true
 	return renew

@@ -41,7 +41,7 @@ type Rejection struct {
 func (s *Store) putReceipt(receipt Receipt) (statement, error) {
 	id := key(receipt.Name, receipt.RequestID)
 	document := newBuilder(128+len(id)+len(receipt.Response)).text("_id", id).
-		binary("digest", receipt.Digest).date(expiresField, s.expiry(receiptRetention).UnixMilli())
+		binary("digest", receipt.Digest).date(expiresField, s.expiry(receiptRetention))
 	var encoded bson.Raw
 	var err error
 	switch {
@@ -96,8 +96,8 @@ func (t *Transaction) ReadReceipts(requests []RequestKey) (map[RequestKey]*Recei
 // putJob is an upsert because several writes of a tenure may each complete its job.
 func (s *Store) putJob(name string, job lease.Job) statement {
 	update := newBuilder(256).document("$setOnInsert").text("job_key", job.Key).text("holder", job.Holder).
-		number("generation", job.Generation).date("completed_at", job.CompletedAt.UnixMilli()).
-		date(expiresField, s.expiry(s.config.JobRetention).UnixMilli()).end()
+		number("generation", job.Generation).date("completed_at", job.CompletedAt).
+		date(expiresField, s.expiry(s.config.JobRetention)).end()
 	put := s.statement(jobsCollection, operation.Update, byID(key(name, job.Key)).done(), update.done())
 	put.Upsert = true
 	return put
@@ -113,17 +113,9 @@ func (s *Store) ForgetJob(ctx context.Context, name, jobKey string) (forgotten b
 	return forgotten, err
 }
 
-type historyDocument struct {
-	ID           string `bson:"_id"`
-	lease.Tenure `bson:",inline"`
-	ExpiresAt    time.Time `bson:"expires_at"`
-}
-
-func (s *Store) putHistory(name string, tenure lease.Tenure) (statement, error) {
-	document, err := bson.Marshal(&historyDocument{
-		ID: historyKey(name, tenure.Generation), Tenure: tenure, ExpiresAt: s.expiry(s.config.HistoryRetention),
-	})
-	return s.insert(historyCollection, document), err
+func (s *Store) putHistory(name string, tenure *lease.Tenure) statement {
+	document := newBuilder(512).text("_id", historyKey(name, tenure.Generation)).tenure(tenure).date(expiresField, s.expiry(s.config.HistoryRetention))
+	return s.insert(historyCollection, document.done())
 }
 
 // ReadFacts adds to each lease's facts the ones that it needs.

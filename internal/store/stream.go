@@ -93,8 +93,7 @@ func (s *Store) decodeNotice(change bson.Raw, notice *Notice) (relevant bool, er
 			notice.Kind, notice.Lag = Echo, time.Since(s.started)-time.Duration(integer(document, "uptime"))
 			return instance == s.instance, nil
 		}
-		var decoded leaseDocument
-		err := bson.Unmarshal(document, &decoded)
+		decoded, err := decodeLease(document)
 		notice.State, notice.Events, notice.FirstEvent = decoded.State, decoded.Events, decoded.FirstEvent
 		return true, err
 	case "update":
