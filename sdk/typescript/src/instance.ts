@@ -45,6 +45,8 @@ export const healthCheck: Method<undefined, boolean> = {
 export class Instance {
   /** When a call to it last went unanswered. */
   failedAt = -Infinity;
+  /** When it last said OVERLOADED, which is no reason to reconnect but one to try another. */
+  shedAt = -Infinity;
   readonly #metadata = new grpc.Metadata();
   // Writes and watches have a connection of their own, so that no renewal queues behind them.
   readonly #connections = new Map<"control" | "data", { client: grpc.Client; madeAt: number }>();

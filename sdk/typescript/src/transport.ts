@@ -44,7 +44,7 @@ export class Transport {
     return this.#instances
       .map((instance) => ({
         instance,
-        failedAt: Math.max(instance.failedAt, forgiven),
+        failedAt: Math.max(instance.failedAt, instance.shedAt, forgiven),
         rank: rank(instance.address + name),
       }))
       .sort((a, b) => a.failedAt - b.failedAt || Number(b.rank - a.rank))
@@ -59,6 +59,7 @@ export class Transport {
     signal: AbortSignal,
   ): Promise<void> {
     if (error instanceof UnavailableError) instance.failedAt = now();
+    else instance.shedAt = now();
     const rounds = failures / this.#instances.length;
     const pause = Number.isInteger(rounds) ? jitter(Math.min(20 * 2 ** rounds, 500)) : 0;
     await sleep(Math.max(pause, Number(error.details.retry_after_ms) || 0), signal);

@@ -49,6 +49,9 @@ final class Instance {
   /** When a call to it last went unanswered. */
   volatile long failedAt = -Time.FOREVER;
 
+  /** When it last said OVERLOADED, which is no reason to reconnect but one to try another. */
+  volatile long shedAt = -Time.FOREVER;
+
   // Writes and watches have a connection of their own, so that no renewal queues behind them.
   private final Connection control;
   private final Connection data;

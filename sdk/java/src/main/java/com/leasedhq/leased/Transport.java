@@ -46,7 +46,8 @@ final class Transport {
     long forgiven = Time.now() - PENALTY;
     return instances.stream()
         .min(
-            Comparator.<Instance>comparingLong(instance -> Math.max(instance.failedAt, forgiven))
+            Comparator.<Instance>comparingLong(
+                    instance -> Math.max(Math.max(instance.failedAt, instance.shedAt), forgiven))
                 .thenComparing(
                     instance -> rank(instance.address + name),
                     (a, b) -> Long.compareUnsigned(b, a)))
@@ -58,6 +59,8 @@ final class Transport {
       throws InterruptedException {
     if (failure instanceof UnavailableException) {
       instance.failedAt = Time.now();
+    } else {
+      instance.shedAt = Time.now();
     }
     int rounds = Math.min(failures / instances.size(), 5);
     long millis = failures % instances.size() == 0 ? Math.min(20L << rounds, 500) : 0;
