@@ -147,3 +147,25 @@ func TestMongoDBNoticesALeaseThatCameAndWent(t *testing.T) {
 		t.Fatal("the insert did not conflict")
 	}
 }
+
+func TestAClosedFenceAmongManyStopsOnlyItsOwnWrites(t *testing.T) {
+	n := newSite(t).start()
+	closed := n.hold("closed")
+	n.mustWrite(closed, n.increment("closed"))
+	n.slowCommits()
+	var stops []func() int
+	for _, name := range []string{"a", "b", "c"} {
+		count, stop := keepWriting(n, n.hold(name), name, 2)
+		testbed.Eventually(t, "writes to flow", func() bool { return count() > 0 })
+		stops = append(stops, stop)
+	}
+	// This is how an end through another instance looks until the mirror has heard of it.
+	_, err := n.own.Collection("fences").DeleteMany(n.ctx, bson.M{"_id": bson.M{"$regex": "^closed"}})
+	mustSucceed(t, err)
+	_, err = n.write(closed, "", n.increment("closed"))
+	wantRefusal(t, "a write whose fence is gone", err, wire.StoreUnavailable)
+	for i, name := range []string{"a", "b", "c"} {
+		n.wantCount(name, stops[i]())
+	}
+	n.wantCount("closed", 1)
+}

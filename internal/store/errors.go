@@ -25,10 +25,11 @@ const (
 )
 
 var (
-	errStale   = errors.New("a lease has changed since it was cached")
-	errReplay  = errors.New("a request id already has a receipt")
-	errCreated = errors.New("another transaction has created the lease")
-	errCommit  = errors.New("commit")
+	errStale     = errors.New("a lease has changed since it was cached")
+	errReplay    = errors.New("a request id already has a receipt")
+	errCreated   = errors.New("another transaction has created the lease")
+	errFenceGone = errors.New("one of the fences has been closed")
+	errCommit    = errors.New("commit")
 )
 
 // Failure is what an error says about trying again. With all but Unknown,
@@ -63,7 +64,8 @@ func Classify(err error) Failure {
 		return Replay
 	case number == codeTimeLimit, errors.Is(err, context.DeadlineExceeded), mongo.IsTimeout(err):
 		return Timeout
-	case errors.Is(err, errCreated), slices.Contains([]int{codeWriteConflict, codeLockTimeout, codeNoTransaction, codeInterrupted}, number):
+	case errors.Is(err, errCreated), errors.Is(err, errFenceGone),
+		slices.Contains([]int{codeWriteConflict, codeLockTimeout, codeNoTransaction, codeInterrupted}, number):
 		return Conflict
 	case number == 0, mongo.IsNetworkError(err), outage(number):
 		return Unknown

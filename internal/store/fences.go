@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,14 +22,17 @@ const FenceSlots = 5
 // ErrAtFence marks an error that no caller's operation had a part in.
 var ErrAtFence = errors.New("lock the fence")
 
-func fenceKey(name string, slot int) string { return key(name, strconv.Itoa(slot)) }
+// fenceKey holds the generation, so that the _id alone tells a tenure's fence from its successor's.
+func fenceKey(name string, generation int64, slot int) string {
+	return name + separator + strconv.FormatInt(generation, 10) + separator + strconv.Itoa(slot)
+}
 
 // openFence is the only place that creates fence documents. If a data
 // transaction could, an ending would not see its insert and would miss it.
 func (s *Store) openFence(name string, generation int64) ([]statement, error) {
 	inserts := make([]statement, FenceSlots)
 	for slot := range inserts {
-		document, err := bson.Marshal(fencing.Fence{ID: fenceKey(name, slot), Generation: generation})
+		document, err := bson.Marshal(fencing.Fence{ID: fenceKey(name, generation, slot), Generation: generation})
 		if err != nil {
 			return nil, err
 		}
@@ -37,8 +41,9 @@ func (s *Store) openFence(name string, generation int64) ([]statement, error) {
 	return inserts, nil
 }
 
-func (s *Store) closeFence(name string) statement {
-	filter := newBuilder(64+2*len(name)).document("_id").text("$gte", fenceKey(name, 0)).text("$lte", fenceKey(name, FenceSlots-1)).end()
+func (s *Store) closeFence(name string, generation int64) statement {
+	filter := newBuilder(96+2*len(name)).document("_id").
+		text("$gte", fenceKey(name, generation, 0)).text("$lte", fenceKey(name, generation, FenceSlots-1)).end()
 	closing := s.statement(fencesCollection, operation.Delete, filter.done(), nil)
 	closing.Many = true
 	return closing
@@ -63,29 +68,21 @@ type Applied struct {
 	Failed bool
 }
 
+type tenureKey struct {
+	name       string
+	generation int64
+}
+
 // Apply locks a slot of each tenure's fence and then runs the writes in order.
 // Unless every write has all its results and none is Fenced, the caller must not
 // commit. With an error, it returns what is known.
 //
-// fencesFirst spends a round trip to learn whether an error is ErrAtFence.
+// Ordinarily all fences are locked by one statement, and a missing one among many
+// is a Conflict. With fencesFirst each has a statement of its own, in an earlier
+// round trip, which tells which is Fenced and whether an error is ErrAtFence.
 func (t *Transaction) Apply(writes []Write, slot int, fencesFirst bool) ([]Applied, error) {
-	type tenure struct {
-		name       string
-		generation int64
-	}
-	fences, count := make(map[tenure]int), 0
-	for i := range writes {
-		count += len(writes[i].Operations)
-	}
-	statements := make([]statement, 0, count+len(writes))
-	for i := range writes {
-		write := &writes[i]
-		if _, locked := fences[tenure{write.Name, write.Generation}]; !locked {
-			fences[tenure{write.Name, write.Generation}] = len(statements)
-			filter, update := fencing.Guard(fenceKey(write.Name, slot), write.Generation)
-			statements = append(statements, t.store.statement(fencesCollection, operation.Update, filter, update))
-		}
-	}
+	statements, fenceOf := t.store.lockFences(writes, slot, fencesFirst)
+	locks := len(statements)
 	for i := range writes {
 		statements = append(statements, writes[i].Operations...)
 	}
@@ -98,27 +95,60 @@ func (t *Transaction) Apply(writes []Write, slot int, fencesFirst bool) ([]Appli
 		t.comment = writeComment(writes[0].Name)
 	}
 
+	applied := make([]Applied, len(writes))
 	var results []Result
 	if fencesFirst {
 		var err error
-		if results, err = t.runEach(statements[:len(fences)]); err != nil {
-			return make([]Applied, len(writes)), fmt.Errorf("%w: %w", ErrAtFence, err)
+		if results, err = t.runEach(statements[:locks]); err != nil {
+			return applied, fmt.Errorf("%w: %w", ErrAtFence, err)
 		}
 	}
 	done := len(results)
 	rest, err := t.runEach(statements[done:])
 	results = append(results, rest...)
+	together := locks < len(fenceOf)
+	if together && len(results) > 0 && results[0].Count != int64(len(fenceOf)) {
+		return applied, errFenceGone
+	}
+
 	failed, blamed := errors.AsType[*statementError](err)
-	applied, start := make([]Applied, len(writes)), len(fences)
-	for i := range writes {
+	for i, start := 0, locks; i < len(writes); i++ {
 		write := &writes[i]
-		fence, end := fences[tenure{write.Name, write.Generation}], start+len(write.Operations)
+		fence, end := fenceOf[tenureKey{write.Name, write.Generation}], start+len(write.Operations)
 		applied[i] = Applied{
-			Fenced:  fence < len(results) && results[fence].Count != 1,
+			Fenced:  !together && fence < len(results) && results[fence].Count != 1,
 			Results: results[min(start, len(results)):min(end, len(results))],
 			Failed:  blamed && start <= done+failed.Index && done+failed.Index < end,
 		}
 		start = end
 	}
 	return applied, err
+}
+
+// lockFences also numbers the tenures, in the order of their statements if each has one.
+func (s *Store) lockFences(writes []Write, slot int, each bool) (statements []statement, fenceOf map[tenureKey]int) {
+	fenceOf = map[tenureKey]int{}
+	var ids []string
+	count := 0
+	for i := range writes {
+		count += len(writes[i].Operations)
+		tenure := tenureKey{writes[i].Name, writes[i].Generation}
+		if _, seen := fenceOf[tenure]; seen {
+			continue
+		}
+		fenceOf[tenure], ids = len(ids), append(ids, fenceKey(tenure.name, tenure.generation, slot))
+		if each || len(statements) == 0 {
+			filter, update := fencing.Guard(ids[len(ids)-1], tenure.generation)
+			statements = append(statements, s.statement(fencesCollection, operation.Update, filter, update))
+		}
+	}
+	if len(statements) < len(ids) {
+		// MongoDB spends far more on a statement than on a document.
+		filter := newBuilder(64 * len(ids)).document("_id").array("$in")
+		for i, id := range ids {
+			filter.text(strconv.Itoa(i), id)
+		}
+		statements[0].Filter, statements[0].Many = filter.end().end().done(), true
+	}
+	return slices.Grow(statements, count), fenceOf
 }

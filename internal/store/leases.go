@@ -84,7 +84,7 @@ func (b *saving) add(change *lease.Change) error {
 		b.renewed = append(b.renewed, change)
 	}
 	if change.ClosesFence() {
-		b.closed = append(b.closed, b.store.closeFence(name))
+		b.closed = append(b.closed, b.store.closeFence(name, change.Before.Generation))
 	}
 	if change.OpensFence() {
 		opening, err := b.store.openFence(name, change.State.Generation)
