@@ -99,8 +99,11 @@ def test_retries_of_a_write_share_a_request_id(service: Service, client: leased.
     assert first == second == third != other
 
 
-def test_a_denied_retry_leaves_the_outcome_unknown(service: Service, client: leased.Client) -> None:
-    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse("NOT_ALLOWED")]
+@pytest.mark.parametrize("reason", ["UNAUTHENTICATED", "NOT_ALLOWED", "WRITE_REJECTED", "INVALID_FIELD"])
+def test_a_denied_retry_leaves_the_outcome_unknown(
+    service: Service, client: leased.Client, reason: str
+) -> None:
+    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse(reason)]
     with client.acquire("a") as lease, pytest.raises(leased.UnavailableError, match="may have applied"):
         lease.write(INSERT)
 

@@ -10,11 +10,13 @@ from concurrent.futures import Future
 from google.protobuf.duration_pb2 import Duration
 
 from leased._errors import (
+    InvalidFieldError,
     LeasedError,
     LeaseLostError,
     NotAllowedError,
     UnauthenticatedError,
     UnavailableError,
+    WriteRejectedError,
 )
 from leased._fields import Terms, invalid
 from leased._instance import Instance
@@ -112,10 +114,11 @@ class Holding:
         try:
             # Retries go on after a loss: only the receipt can tell whether the first copy applied.
             response = await self._route.retry(attempt, self._retry_for)
-        except (UnauthenticatedError, NotAllowedError) as error:
+        except (UnauthenticatedError, NotAllowedError, WriteRejectedError, InvalidFieldError) as error:
+            # An instance can refuse these without looking for the receipt of an earlier copy.
             if attempts > 1:
                 raise UnavailableError(
-                    f"the write may have applied; its retry was denied: {error}"
+                    f"the write may have applied; its retry was refused: {error}"
                 ) from error
             raise
         except LeaseLostError as error:
