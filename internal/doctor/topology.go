@@ -46,7 +46,7 @@ type membership struct {
 
 func (e *examination) topology(ctx context.Context) Finding {
 	if e.info.Sharded {
-		return warning("sharded cluster", "keep the service's own collections unsharded; a quiet shard can delay Watch and hand-offs by up to 10 s")
+		return warning("sharded cluster", "keep the service's own collections unsharded; a quiet shard can delay Watch and hand-offs by about 1 s")
 	}
 	var set membership
 	if err := e.ask(ctx, "hello", 1).Decode(&set); err != nil {

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"cmp"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -11,10 +12,14 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/faults/history"
 	"github.com/leasedhq/leased/internal/localmongo"
 	"github.com/leasedhq/leased/internal/testbed"
 )
+
+// quietShard is how long a quiet shard may hold an event back: until just after the next heartbeat.
+const quietShard = 1500 * time.Millisecond
 
 // startSharded runs two shards and a config server of one member each, behind one mongos.
 func startSharded(t *testing.T) (router *database, shards []*database) {
@@ -36,11 +41,24 @@ func startSharded(t *testing.T) (router *database, shards []*database) {
 
 func TestTheMainJobRunsThroughMongosIntoShardedCollections(t *testing.T) {
 	router, shards := startSharded(t)
-	router.administer("enableSharding", ownDatabase, "primaryShard", "left")
+	for _, name := range []string{ownDatabase, dataDatabase} {
+		router.administer("enableSharding", name, "primaryShard", "left")
+	}
 	for _, collection := range []string{"ledgers", "rows"} {
 		router.administer("shardCollection", dataDatabase+"."+collection, "key", bson.M{"_id": "hashed"})
 	}
 	r := record(startCluster(router))
+	r.record(func(h *history.History) { h.Slack += quietShard })
+
+	// Nothing writes to the second shard yet, and mongos holds events back for a quiet one.
+	stream := r.openWatch(1, &leasedv1.WatchRequest{})
+	r.next(stream, leasedv1.EventType_EVENT_TYPE_SNAPSHOT_END)
+	for round := range 3 {
+		r.expect(history.Done, r.acquire(fmt.Sprint("quiet-", round), time.Hour, 0))
+		took := r.stopwatch()
+		r.next(stream, leasedv1.EventType_EVENT_TYPE_ACQUIRED)
+		took("an event beside a quiet shard", quietShard+slack)
+	}
 
 	leader := r.expect(history.Done, r.acquire("leader", shortTTL, 0))
 	stop := r.keepRenewing(leader)

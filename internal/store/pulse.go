@@ -40,8 +40,8 @@ type pulse struct {
 	wanted chan struct{}
 	// latency is the time that the last successful heartbeat took.
 	latency atomic.Int64
-	// clock is MongoDB's wall clock at that heartbeat, in Unix seconds.
-	clock atomic.Int64
+	// latest is the Time of that heartbeat, whose seconds are MongoDB's wall clock.
+	latest atomic.Uint64
 }
 
 type heartbeat struct {
@@ -75,7 +75,7 @@ func (s *Store) Latency() time.Duration { return time.Duration(s.pulse.latency.L
 // expiry is when a record that is to be kept for a time may be cleared. MongoDB
 // judges that by its own clock, so this instance's being behind must not count.
 func (s *Store) expiry(retention time.Duration) time.Time {
-	return time.UnixMilli(max(time.Now().UnixMilli(), 1000*s.pulse.clock.Load())).Add(retention)
+	return time.UnixMilli(max(time.Now().UnixMilli(), 1000*int64(Time(s.pulse.latest.Load()).timestamp().T))).Add(retention)
 }
 
 func (s *Store) beat(ctx context.Context) {
@@ -96,7 +96,7 @@ func (s *Store) beat(ctx context.Context) {
 		at, err := s.writeHeartbeat(ctx)
 		if pause = beatRetry; err == nil {
 			pause = beatInterval
-			s.pulse.clock.Store(int64(at.timestamp().T))
+			s.pulse.latest.Store(uint64(at))
 			s.pulse.latency.Store(int64(time.Since(start)))
 		}
 		if waiting != nil {

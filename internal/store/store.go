@@ -45,6 +45,7 @@ type Store struct {
 	client     *mongo.Client
 	own, admin *mongo.Database
 	bulkWrite  bool
+	sharded    bool
 
 	instance bson.ObjectID
 	started  time.Time
@@ -84,6 +85,7 @@ func connect(ctx context.Context, config Config) (*Store, error) {
 		return nil, err
 	}
 	s.client, s.own, s.admin, s.bulkWrite = client, client.Database(config.Database), client.Database("admin"), info.BulkWrite
+	s.sharded = info.Sharded
 	return s, nil
 }
 
@@ -92,6 +94,9 @@ func (s *Store) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { s.beat(ctx) })
 	running.Go(func() { s.sweepOrphans(ctx) })
+	if s.sharded {
+		running.Go(func() { s.nudgeShards(ctx) })
+	}
 	running.Wait()
 }
 

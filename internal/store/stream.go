@@ -47,7 +47,12 @@ type Notice struct {
 // until receive returns false or the stream fails. The Notice is reused.
 func (s *Store) Follow(ctx context.Context, from Time, receive func(*Notice) bool) error {
 	start := from.timestamp()
-	stream, err := s.own.Collection(leasesCollection).Watch(ctx, mongo.Pipeline{}, options.ChangeStream().SetStartAtOperationTime(&start))
+	settings := options.ChangeStream().SetStartAtOperationTime(&start)
+	if s.sharded {
+		// mongos hears of a quiet shard's progress only when a wait for its events ends.
+		settings.SetMaxAwaitTime(2 * nudgePause)
+	}
+	stream, err := s.own.Collection(leasesCollection).Watch(ctx, mongo.Pipeline{}, settings)
 	if err != nil {
 		return streamError(err)
 	}
