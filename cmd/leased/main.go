@@ -20,6 +20,7 @@ import (
 var version string
 
 func main() {
+	paceCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal starts a drain. A second gets its default effect.
 	context.AfterFunc(ctx, stop)
