@@ -13,7 +13,7 @@ import (
 
 func TestAHolderStopsBeforeItsSuccessorIsGranted(t *testing.T) {
 	t.Parallel()
-	const ttl = 2 * shortTTL
+	const ttl = shortTTL
 	s := startService(t)
 	inEachLanguage(t, func(t *testing.T, language string) {
 		r := startRelays(t, s, 1)
@@ -122,7 +122,7 @@ func TestACancelledLeaderKeepsTheLeaseThroughItsCleanUp(t *testing.T) {
 		granted := s.standBy(t, language)
 		leader.cancel()
 		leader.expectReason("stopping", "CANCELLED")
-		leader.expectSilence(2 * shortTTL)
+		leader.expectSilence(shortTTL * 3 / 2)
 		s.expectHeld(t, language, generation)
 		leader.tell(s.increment(leader)).expect("done")
 

@@ -14,9 +14,9 @@ import (
 const (
 	// patience only bounds a test that is going to fail.
 	patience = time.Minute
-	// shortTTL is for tests that wait for a TTL to pass. The 300 ms between a
-	// client's deadline and the service's leave room for a busy machine.
-	shortTTL = 3 * time.Second
+	// shortTTL is for tests that wait for a TTL to pass. It rides out the stalls of a
+	// busy machine, where one commit can take 3 s.
+	shortTTL = 5 * time.Second
 	// longTTL outlasts any test, so a lease that has it was not freed by expiry.
 	longTTL = time.Hour
 )

@@ -59,10 +59,10 @@ func TestAHolderLeavesAnInstanceThatFallsSilent(t *testing.T) {
 	s := startService(t)
 	inEachLanguage(t, func(t *testing.T, language string) {
 		r := startRelays(t, s, 2)
-		leader := startWorker(t, language, r.addresses...).lead(language, 2*shortTTL)
+		leader := startWorker(t, language, r.addresses...).lead(language, shortTTL)
 		generation := leader.expect("leading").Generation
 		r.inject(breakAt("Renew", hang))
-		leader.expectSilence(4 * shortTTL)
+		leader.expectSilence(2 * shortTTL)
 		s.expectHeld(t, language, generation)
 	})
 }
