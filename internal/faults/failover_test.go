@@ -106,18 +106,24 @@ func TestSlowLiveHoldersOutlastFailoversAndRestarts(t *testing.T) {
 		since := time.Now()
 		for _, lease := range leases {
 			r.await("a renewal after "+after, func() bool {
-				if lease.Context().Err() != nil {
-					t.Fatalf("%s was lost after %s: %v", lease.Name(), after, context.Cause(lease.Context()))
-				}
 				deadline, _ := lease.Deadline()
+				if lease.Context().Err() != nil {
+					t.Fatalf("%s: %s was lost by %v, with its deadline at %v: %v",
+						after, lease.Name(), time.Since(since), deadline.Sub(since), context.Cause(lease.Context()))
+				}
 				return deadline.After(since.Add(wire.ValidFor(wire.DefaultTTL)))
 			})
 		}
 	}
 
 	for _, fault := range mongoFaults()[:2] {
+		// A frozen primary takes about all of the 22 s that a lease has left just before its
+		// renewal. Whether that lease survives is up to MongoDB, so the fault follows a renewal.
+		allRenew("a quiet spell")
 		start := time.Now()
 		mend := fault.inject(r.database)
+		r.await("MongoDB to take writes", func() bool { return r.writeDirectly(t.Context()) == nil })
+		t.Logf("%s: MongoDB took writes again after %v", fault.name, time.Since(start).Round(time.Millisecond))
 		allRenew(fault.name)
 		t.Logf("%s: every lease was renewed within %v", fault.name, time.Since(start).Round(time.Millisecond))
 		mend()
