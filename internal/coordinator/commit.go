@@ -115,7 +115,7 @@ func (c *Coordinator) plan(g *group, read map[string]lease.State, facts map[stri
 		}
 		state, fresh := read[e.name]
 		if !fresh {
-			if state = e.state; g.readLeases || state.Stamp == 0 {
+			if state = e.state; g.readLeases || state.Stamp == 0 || e.contended(now) {
 				names = append(names, e.name)
 				continue
 			}
@@ -216,6 +216,10 @@ func (c *Coordinator) conclude(s *share, err error, now time.Time) {
 	// its state is older, as after a restore.
 	if err == nil && (e.version == s.version || e.supersededBy(&s.change.State)) {
 		c.observe(e, &s.change.State, now)
+	}
+	if err == nil && s.change.Renewed && e.countdown == s.change.State.Countdown() && s.change.State.Current(s.change.Before.Generation) {
+		// The renewals had been sent when the change was planned, so the commit's time counts too.
+		e.countdownSince = s.change.Now
 	}
 	if parkedMore && e.state.Stamp == before.Stamp {
 		c.wake(e, &s.change.State)

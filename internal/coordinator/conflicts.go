@@ -28,6 +28,7 @@ func (c *Coordinator) separate(ctx context.Context, g *group) {
 	for shares := range slices.Chunk(g.shares, (len(g.shares)+1)/2) {
 		half := &group{lane: c.side, shares: shares, readLeases: g.readLeases, readReceipts: g.readReceipts}
 		c.running.Go(func() {
+			c.giveWayUnlessPressed(half)
 			if err := c.retry(ctx, half); separable(err) {
 				c.separate(ctx, half)
 			} else {
@@ -35,6 +36,16 @@ func (c *Coordinator) separate(ctx context.Context, g *group) {
 			}
 		})
 	}
+}
+
+// giveWayUnlessPressed lets renewals and expiries retry at once.
+func (c *Coordinator) giveWayUnlessPressed(g *group) {
+	for _, s := range g.shares {
+		if slices.ContainsFunc(s.commands, func(cmd *command) bool { return cmd.timed || isRenewal(cmd.rule) }) {
+			return
+		}
+	}
+	c.giveWay(nil)
 }
 
 func (c *Coordinator) retry(ctx context.Context, g *group) error {
@@ -64,6 +75,7 @@ func (c *Coordinator) persist(ctx context.Context, g *group) error {
 			return ctx.Err()
 		case <-time.After(pauses.NextBackOff()):
 		}
+		c.giveWayUnlessPressed(g)
 		c.mutex.Lock()
 		s.entry.contendedUntil = time.Now().Add(contendedTime)
 		s.refill()

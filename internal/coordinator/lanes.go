@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/leasedhq/leased/internal/lease"
@@ -15,6 +16,12 @@ const (
 	minOrdinary = maxGroup / 4
 	// maxShare bounds the events that one document carries.
 	maxShare = 128
+	// lingerTime is how long joining a queue waits to share another command's
+	// commit. With others ahead it loses nothing by that, while a commit of its own
+	// would hold up the next hand-off.
+	lingerTime = 5 * time.Millisecond
+	// maxYield bounds how long contended leases give way to the main lane.
+	maxYield = 50 * time.Millisecond
 )
 
 // A lane commits one group at a time, so the commands that arrive during a commit
@@ -25,21 +32,48 @@ const (
 type lane struct {
 	name             string
 	urgent, ordinary list
-	wake             chan struct{}
+	// wake tells of work, and hurry of work that must not give way.
+	wake, hurry chan struct{}
+	// load is how long its last commit took, or zero while it is idle.
+	load atomic.Int64
 }
 
 // list holds entries in arrival order. One whose listed field points elsewhere has moved on.
 type list []*entry
 
-func newLane(name string) *lane { return &lane{name: name, wake: make(chan struct{}, 1)} }
+func newLane(name string) *lane {
+	return &lane{name: name, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}
 
 func (c *Coordinator) enqueue(e *entry, cmd *command) {
 	e.pending = append(e.pending, cmd)
 	c.schedule(e, e.pending[len(e.pending)-1:])
 }
 
-// schedule lists an entry that has work, or moves it if the added commands call for that.
+// schedule sees to it that commands just added to an entry get a transaction.
 func (c *Coordinator) schedule(e *entry, added []*command) {
+	pressing := func(cmd *command) bool { return cmd.acquire() == nil || !cmd.acquire().Wait }
+	if e.state.Phase != lease.Held || len(e.state.Queue) == 0 || slices.ContainsFunc(added, pressing) {
+		c.list(e, added)
+	} else if !e.busy && e.linger == nil && len(added) > 0 {
+		e.linger = time.AfterFunc(lingerTime, func() {
+			c.mutex.Lock()
+			defer c.mutex.Unlock()
+			e.linger = nil
+			c.list(e, e.pending)
+		})
+	}
+}
+
+// list puts an entry in a lane, or moves it if the added commands call for that.
+func (c *Coordinator) list(e *entry, added []*command) {
 	if e.busy || len(added) == 0 {
 		return
 	}
@@ -52,12 +86,14 @@ func (c *Coordinator) schedule(e *entry, added []*command) {
 		case lease.Release, lease.Revoke, lease.Lapse:
 			ends = ends || e.state.FenceOpen
 		}
-		timed = timed || cmd.timed
+		if timed = timed || cmd.timed; cmd.timed {
+			signal(c.side.hurry)
+		}
 	}
 	target := c.main
 	if ends {
 		target, urgent = c.ending, false
-	} else if timed || !e.contendedUntil.IsZero() && time.Now().Before(e.contendedUntil) {
+	} else if timed || e.contended(time.Now()) {
 		target = c.side
 	}
 	waiting := &target.ordinary
@@ -66,22 +102,36 @@ func (c *Coordinator) schedule(e *entry, added []*command) {
 	}
 	if e.listed != waiting {
 		e.listed, *waiting = waiting, append(*waiting, e)
-		select {
-		case target.wake <- struct{}{}:
-		default:
-		}
+		signal(target.wake)
 	}
 }
 
 func (c *Coordinator) runLane(ctx context.Context, l *lane) {
 	for ctx.Err() == nil {
 		if shares := c.take(l); len(shares) > 0 {
-			c.commit(ctx, &group{lane: l, shares: shares, readLeases: l == c.side})
+			start := time.Now()
+			c.commit(ctx, &group{lane: l, shares: shares})
+			if l.load.Store(int64(time.Since(start))); l == c.side {
+				c.giveWay(l.hurry)
+			}
 			continue
 		}
+		l.load.Store(0)
 		select {
 		case <-ctx.Done():
 		case <-l.wake:
+		}
+	}
+}
+
+// giveWay pauses for about one commit of the main lane, if that is busy. A contended
+// lease takes many small transactions, each of which costs as much as dozens of
+// leases in a large one.
+func (c *Coordinator) giveWay(hurry <-chan struct{}) {
+	if load := time.Duration(c.main.load.Load()); load > 0 {
+		select {
+		case <-hurry:
+		case <-time.After(min(load, maxYield)):
 		}
 	}
 }
@@ -101,7 +151,9 @@ func (l *list) take(shares []*share, limit int) []*share {
 			continue
 		}
 		if e.listed = nil; len(e.pending) > 0 {
-			e.busy = true
+			if e.busy = true; e.linger != nil && e.linger.Stop() {
+				e.linger = nil
+			}
 			taken := &share{entry: e}
 			taken.refill()
 			shares = append(shares, taken)

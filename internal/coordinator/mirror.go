@@ -43,6 +43,7 @@ type entry struct {
 	// busy says that a transaction has the lease. There is one at a time.
 	busy   bool
 	listed *list
+	linger *time.Timer
 }
 
 func (c *Coordinator) entry(name string) *entry {
@@ -60,6 +61,8 @@ func (c *Coordinator) evict(e *entry) {
 	}
 	delete(c.entries, e.name)
 }
+
+func (e *entry) contended(now time.Time) bool { return now.Before(e.contendedUntil) }
 
 // elapsed is how much of a state's countdown is known to have passed. The entry may be nil.
 func (e *entry) elapsed(state *lease.State, now time.Time) time.Duration {

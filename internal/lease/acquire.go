@@ -116,16 +116,18 @@ func (a Acquire) enqueue(c *Change, place int) Outcome {
 		}
 		return Outcome{Queued: true}
 	}
-	if a.Digest != nil {
-		// Queueing inserts no receipt, so nothing later would find a replay.
-		c.receipt(a.Key, true)
-	}
 	if len(c.State.Queue) >= MaxWaiters {
 		vacant := slices.IndexFunc(c.State.Queue, func(waiter Waiter) bool { return !waiter.Present() })
 		if vacant < 0 {
+			if a.Digest != nil {
+				c.receipt(a.Key, true) // A replay gets its answer even from a full queue.
+			}
 			return Outcome{Refusal: &Refusal{Cause: CauseQueueFull}}
 		}
 		c.dequeue(vacant)
+	}
+	if a.Digest != nil {
+		c.Unanswered = append(c.Unanswered, a.Key)
 	}
 	state := c.revise()
 	state.Queue = append(state.Queue, Waiter{Key: a.Key, Digest: a.Digest, Holder: a.Holder, Instance: a.Instance, Since: c.Now})

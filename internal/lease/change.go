@@ -70,6 +70,8 @@ type Change struct {
 	Events   []Event
 	Receipts []Receipt
 	Jobs     []Job
+	// Unanswered are the request ids that were queued as new. None may have a receipt yet.
+	Unanswered []string
 	// Ended goes to the history.
 	Ended []Tenure
 	// Failovers are the expired tenures that got a successor.
@@ -90,7 +92,7 @@ type Setting struct {
 	Elapsed time.Duration
 	Facts   Facts
 	// ReadReceipts makes every request id a need. Without it a request is taken
-	// to be new, and the store finds a replay when it inserts the receipt.
+	// to be new, and the store finds a replay when it saves the change.
 	ReadReceipts bool
 }
 

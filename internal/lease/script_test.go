@@ -55,6 +55,11 @@ func (w *world) read(needs Needs, facts Facts) {
 }
 
 func (w *world) save(change *Change) bool {
+	for _, id := range change.Unanswered {
+		if w.receipts[id] != nil {
+			return false
+		}
+	}
 	for _, receipt := range change.Receipts {
 		if w.receipts[receipt.RequestID] != nil {
 			return false

@@ -14,6 +14,7 @@ import (
 const (
 	codeUnauthorized    = 13
 	codeLockTimeout     = 24
+	codePathNotViable   = 28
 	codeNamespaceExists = 48
 	codeTimeLimit       = 50
 	codeWriteConflict   = 112

@@ -49,13 +49,13 @@ func (t *Transaction) Save(changes []*lease.Change) error {
 	}
 	statements, expected := batch.statements()
 	matched, err := t.runAll(statements)
-	if failed, ok := errors.AsType[*statementError](err); ok && failed.Code == CodeDuplicateKey {
-		switch statements[failed.Index].Collection {
-		case receiptsCollection:
+	if failed, ok := errors.AsType[*statementError](err); ok {
+		switch collection := statements[failed.Index].Collection; {
+		case collection == receiptsCollection && (failed.Code == CodeDuplicateKey || failed.Code == codePathNotViable):
 			return errReplay
-		case leasesCollection:
+		case collection == leasesCollection && failed.Code == CodeDuplicateKey:
 			return errCreated
-		default:
+		case failed.Code == CodeDuplicateKey:
 			// The statements before it may have matched nothing, as when a tenure is ended twice.
 			return fmt.Errorf("%w: %w", errStale, err)
 		}
@@ -69,11 +69,12 @@ func (t *Transaction) Save(changes []*lease.Change) error {
 // saving sorts the statements of one Save so that those alike are neighbours,
 // which MongoDB runs faster. The documents stay in the order of their events.
 type saving struct {
-	store                                   *Store
-	renewed                                 []*lease.Change
-	documents                               []statement
-	jobs, closed, opened, history, receipts []statement
-	events, replaced                        int32
+	store                         *Store
+	renewed                       []*lease.Change
+	documents                     []statement
+	jobs, closed, opened, history []statement
+	probes, receipts              []statement
+	events, replaced              int32
 }
 
 func (b *saving) add(change *lease.Change) error {
@@ -98,6 +99,9 @@ func (b *saving) add(change *lease.Change) error {
 	}
 	for i := range change.Ended {
 		b.history = append(b.history, b.store.putHistory(name, &change.Ended[i]))
+	}
+	for _, requestID := range change.Unanswered {
+		b.probes = append(b.probes, b.store.probeReceipt(name, requestID))
 	}
 	for _, receipt := range change.Receipts {
 		insert, err := b.store.putReceipt(Receipt{
@@ -136,7 +140,7 @@ func (b *saving) statements() (all []statement, matches int64) {
 	if len(b.renewed) > 0 {
 		all = append(all, b.renewals())
 	}
-	for _, part := range [][]statement{b.documents, b.jobs, b.closed, b.opened, b.history, b.receipts} {
+	for _, part := range [][]statement{b.documents, b.jobs, b.closed, b.opened, b.history, b.probes, b.receipts} {
 		all = append(all, part...)
 	}
 	return all, int64(len(b.renewed) + int(b.replaced) + len(b.jobs))

@@ -59,6 +59,14 @@ func (s *Store) putReceipt(receipt Receipt) (statement, error) {
 	return s.insert(receiptsCollection, document.done()), err
 }
 
+// probeReceipt does nothing if a request id has no receipt, and fails if it has
+// one, since a digest has no fields to set. Unlike a read, it needs no round trip
+// of its own.
+func (s *Store) probeReceipt(name, requestID string) statement {
+	impossible := newBuilder(48).document("$set").flag("digest.probe", true).end()
+	return s.statement(receiptsCollection, operation.Update, byID(key(name, requestID)).done(), impossible.done())
+}
+
 // PutReceipts inserts receipts, and fails as a Replay if one of them exists.
 func (t *Transaction) PutReceipts(receipts []Receipt) error {
 	statements := make([]statement, len(receipts))

@@ -30,6 +30,8 @@ type group struct {
 	readReceipts bool
 	// retries is how often it is tried again whole after a conflict.
 	retries int
+	// took is the most of its limit that an attempt has used.
+	took time.Duration
 
 	// These come from the latest attempt. running is the writes whose operations it ran.
 	running   []*write
@@ -58,7 +60,10 @@ func (w *Writer) commit(ctx context.Context, g *group) {
 			limit = min(limit, store.AttemptTimeout)
 		}
 		g.running, g.leaving, g.elections = nil, nil, w.store.Elections()
-		err := w.store.Transact(ctx, limit, func(t *store.Transaction) error { return w.apply(t, g) })
+		err := w.store.Transact(ctx, limit, func(t *store.Transaction) error {
+			defer func() { g.took = max(g.took, time.Since(start)) }()
+			return w.apply(t, g)
+		})
 		w.report(g, start, err)
 		switch {
 		case err == nil:

@@ -80,16 +80,15 @@ func (w *Writer) runLane(ctx context.Context, l *lane) {
 			}
 			continue
 		}
-		start := time.Now()
 		g := &group{lane: l.name, slot: l.slot, limit: sharedTime + sharedLatencies*w.store.Latency(), writes: writes}
 		if l == w.side {
 			// What is in the way may be another copy of the same request.
 			g.readReceipts, g.retries = true, sideRetries
 		}
 		w.commit(ctx, g)
-		if took := time.Since(start); took > g.limit*3/4 {
+		if g.took > g.limit*3/4 {
 			size = max(min(size, operations)/2, size/4, minGroupOperations)
-		} else if took < g.limit/3 {
+		} else if g.took < g.limit/3 {
 			size = min(2*size, maxGroupOperations)
 		}
 	}
