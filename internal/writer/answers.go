@@ -70,7 +70,7 @@ func rejected(member *write, err error, index int) *wire.Error {
 		refusal = wire.Errorf(wire.DuplicateKey, "%s would repeat a key of a unique index; nothing was applied", subject)
 	}
 	if index >= 0 {
-		refusal.With("operation", index)
+		return refusal.With("operation", index)
 	}
 	return refusal
 }
