@@ -56,8 +56,8 @@ func newSample() *sample {
 	return s
 }
 
-func (s *sample) add(label string, sent, answered time.Duration, call Call) {
-	call.Name, call.Sent, call.Answered = name, sent*ms, answered*ms
+func (s *sample) add(label string, sent, answered int, call Call) {
+	call.Name, call.Sent, call.Answered = name, time.Duration(sent)*ms, time.Duration(answered)*ms
 	s.labels[label] = len(s.Calls)
 	s.Calls = append(s.Calls, call)
 }
@@ -69,10 +69,10 @@ func (s *sample) store(requests ...string) {
 }
 
 // postpone delays everything from a moment on.
-func (s *sample) postpone(from, by time.Duration) {
+func (s *sample) postpone(from, by int) {
 	shift := func(moment *time.Duration) {
-		if *moment >= from*ms {
-			*moment += by * ms
+		if *moment >= time.Duration(from)*ms {
+			*moment += time.Duration(by) * ms
 		}
 	}
 	for i := range s.Calls {
