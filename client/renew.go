@@ -11,9 +11,13 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
+// renewalTimeout covers waiting for one commit and sharing the next. Each takes 2 s
+// for a while after MongoDB has replaced a frozen primary, when renewals matter most.
+const renewalTimeout = 5 * time.Second
+
 // renewalCall leaves time for three attempts between a renewal's turn and the deadline.
 func renewalCall(name string, ttl time.Duration) endpoints.Call {
-	return endpoints.Call{Key: name, Timeout: min(ttl/3, endpoints.AttemptTimeout)}
+	return endpoints.Call{Key: name, Timeout: min(ttl/3, renewalTimeout)}
 }
 
 func (c *Client) renew(ctx context.Context, call endpoints.Call, request *leasedv1.RenewRequest) error {
