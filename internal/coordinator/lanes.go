@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// maxGroup keeps a transaction to some tens of milliseconds.
-	maxGroup = 512
-	// minOrdinary is the share of a group that renewals cannot take.
-	minOrdinary = maxGroup / 4
+	// A group takes so many leases with renewals and so many others, which keeps it
+	// to a fraction of a second. Renewals cost least, and after an outage all are due.
+	maxUrgent   = 1024
+	maxOrdinary = 256
 	// maxShare bounds the events that one document carries.
 	maxShare = 128
 	// lingerTime is how long joining a queue waits to share another command's
@@ -139,8 +139,8 @@ func (c *Coordinator) giveWay(hurry <-chan struct{}) {
 func (c *Coordinator) take(l *lane) []*share {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	shares := l.urgent.take(nil, maxGroup-min(len(l.ordinary), minOrdinary))
-	return l.ordinary.take(shares, maxGroup)
+	shares := l.urgent.take(nil, maxUrgent)
+	return l.ordinary.take(shares, len(shares)+maxOrdinary)
 }
 
 func (l *list) take(shares []*share, limit int) []*share {

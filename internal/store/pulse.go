@@ -95,7 +95,7 @@ func (s *Store) beat(ctx context.Context) {
 		start := time.Now()
 		at, err := s.writeHeartbeat(ctx)
 		if pause = beatRetry; err == nil {
-			pause = beatInterval
+			pause = beatInterval - time.Since(start)
 			s.pulse.latest.Store(uint64(at))
 			s.pulse.latency.Store(int64(time.Since(start)))
 		}
@@ -109,7 +109,7 @@ func (s *Store) beat(ctx context.Context) {
 // writeHeartbeat writes among the leases, so that one change stream carries both.
 // Its _id is not a string, so no name can collide with it or select it.
 func (s *Store) writeHeartbeat(ctx context.Context) (Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, AttemptTimeout)
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	reply, err := s.own.RunCommand(ctx, bson.D{
 		{Key: "update", Value: leasesCollection},

@@ -27,6 +27,9 @@ const (
 	// AttemptTimeout bounds one try at the service's own collections. A call to a
 	// frozen primary would otherwise hang for a minute, long after the election.
 	AttemptTimeout = 2 * time.Second
+	// commitTimeout bounds a wait for a majority. For some time after a frozen
+	// primary has been replaced, each such wait takes 2 s.
+	commitTimeout = 3 * time.Second
 	// cleanupTimeout bounds an abort or a goodbye, which nothing depends on.
 	cleanupTimeout = 500 * time.Millisecond
 )

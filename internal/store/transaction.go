@@ -20,7 +20,7 @@ type Transaction struct {
 }
 
 // Transact runs body once in a transaction, and commits unless it fails. The
-// statements get the limit, and the commit AttemptTimeout of its own.
+// statements get the limit, and the commit a time of its own.
 //
 // The driver's WithTransaction is no use here: it retries for two minutes, and
 // goes on committing after its context has ended.
@@ -44,7 +44,7 @@ func (s *Store) Transact(ctx context.Context, limit time.Duration, body func(*Tr
 		return err
 	}
 
-	committing, cancel := context.WithTimeout(ctx, AttemptTimeout)
+	committing, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	if err := session.CommitTransaction(committing); err != nil {
 		// Even a commit that reports being interrupted may have taken effect.
