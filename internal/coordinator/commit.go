@@ -16,6 +16,8 @@ type group struct {
 	// A group first trusts the mirror and takes request ids to be new. These say
 	// that it has to read instead.
 	readLeases, readReceipts bool
+	// took is how long the latest attempt ran before its commit.
+	took time.Duration
 }
 
 // share is one lease's part of a group.
@@ -31,14 +33,16 @@ type share struct {
 }
 
 // commit tries a group once, and leaves what conflicts to goroutines of its own,
-// so that the lane goes on.
-func (c *Coordinator) commit(ctx context.Context, g *group) {
+// so that the lane goes on. It returns the time that the statements took.
+func (c *Coordinator) commit(ctx context.Context, g *group) time.Duration {
 	err := c.attempt(ctx, g)
-	if !separable(err) {
+	took := g.took
+	if separable(err) {
+		c.running.Go(func() { c.separate(ctx, g) })
+	} else {
 		c.finish(g.shares, err)
-		return
 	}
-	c.running.Go(func() { c.separate(ctx, g) })
+	return took
 }
 
 // separable reports whether an error may be the fault of one lease of a group.
@@ -54,7 +58,10 @@ func separable(err error) bool {
 func (c *Coordinator) attempt(ctx context.Context, g *group) error {
 	for {
 		start := time.Now()
-		err := c.store.Transact(ctx, store.AttemptTimeout, func(t *store.Transaction) error { return c.apply(t, g) })
+		err := c.store.Transact(ctx, store.AttemptTimeout, func(t *store.Transaction) error {
+			defer func() { g.took = time.Since(start) }()
+			return c.apply(t, g)
+		})
 		c.report(g, start, err)
 		switch {
 		case err == nil:

@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 const (
-	// A group takes so many leases with renewals and so many others, which keeps it
-	// to a fraction of a second. Renewals cost least, and after an outage all are due.
-	maxUrgent   = 1024
-	maxOrdinary = 256
+	// Between these bounds a lane finds how many leases a group can take. It takes
+	// renewalsFor times as many renewals besides: they cost least, and after an
+	// outage all are due.
+	minGroup, maxGroup = 8, 256
+	renewalsFor        = 4
 	// maxShare bounds the events that one document carries.
 	maxShare = 128
 	// lingerTime is how long joining a queue waits to share another command's
@@ -107,10 +109,12 @@ func (c *Coordinator) list(e *entry, added []*command) {
 }
 
 func (c *Coordinator) runLane(ctx context.Context, l *lane) {
+	size := store.GroupSize{Least: minGroup, Most: maxGroup}
 	for ctx.Err() == nil {
-		if shares := c.take(l); len(shares) > 0 {
+		if shares := c.take(l, size.Get()); len(shares) > 0 {
 			start := time.Now()
-			c.commit(ctx, &group{lane: l, shares: shares})
+			// Half of the limit, so that a group also survives MongoDB slowing down.
+			size.Note(c.commit(ctx, &group{lane: l, shares: shares}), store.AttemptTimeout/2)
 			if l.load.Store(int64(time.Since(start))); l == c.side {
 				c.giveWay(l.hurry)
 			}
@@ -136,11 +140,11 @@ func (c *Coordinator) giveWay(hurry <-chan struct{}) {
 	}
 }
 
-func (c *Coordinator) take(l *lane) []*share {
+func (c *Coordinator) take(l *lane, size int) []*share {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	shares := l.urgent.take(nil, maxUrgent)
-	return l.ordinary.take(shares, len(shares)+maxOrdinary)
+	shares := l.urgent.take(nil, renewalsFor*size)
+	return l.ordinary.take(shares, len(shares)+size)
 }
 
 func (l *list) take(shares []*share, limit int) []*share {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/leasedhq/leased/internal/store"
 )
 
 // Each kind of transaction locks its own slot of a fence, so that they do not
@@ -52,10 +54,10 @@ func (l *lane) add(next *write) {
 	}
 }
 
-func (l *lane) take(maxOperations int) (taken []*write, operations int) {
+func (l *lane) take(maxOperations int) []*write {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	count, bytes, company := 0, 0, len(l.waiting)
+	count, operations, bytes, company := 0, 0, 0, len(l.waiting)
 	for ; count < company && operations < maxOperations && bytes < maxGroupBytes; count++ {
 		next := l.waiting[count]
 		if next.company > 0 {
@@ -65,14 +67,15 @@ func (l *lane) take(maxOperations int) (taken []*write, operations int) {
 		}
 		operations, bytes = operations+len(next.Operations), bytes+next.bytes
 	}
-	taken = slices.Clone(l.waiting[:count])
+	taken := slices.Clone(l.waiting[:count])
 	l.waiting = slices.Delete(l.waiting, 0, count)
-	return taken, operations
+	return taken
 }
 
 func (w *Writer) runLane(ctx context.Context, l *lane) {
-	for size := maxGroupOperations; ctx.Err() == nil; {
-		writes, operations := l.take(size)
+	size := store.GroupSize{Least: minGroupOperations, Most: maxGroupOperations}
+	for ctx.Err() == nil {
+		writes := l.take(size.Get())
 		if len(writes) == 0 {
 			select {
 			case <-ctx.Done():
@@ -86,10 +89,6 @@ func (w *Writer) runLane(ctx context.Context, l *lane) {
 			g.readReceipts, g.retries = true, sideRetries
 		}
 		w.commit(ctx, g)
-		if g.took > g.limit*3/4 {
-			size = max(min(size, operations)/2, size/4, minGroupOperations)
-		} else if g.took < g.limit/3 {
-			size = min(2*size, maxGroupOperations)
-		}
+		size.Note(g.took, g.limit)
 	}
 }
