@@ -109,12 +109,16 @@ func (c *Coordinator) list(e *entry, added []*command) {
 }
 
 func (c *Coordinator) runLane(ctx context.Context, l *lane) {
-	size := store.GroupSize{Least: minGroup, Most: maxGroup}
-	for ctx.Err() == nil {
+	full := store.GroupSize{Least: minGroup, Most: maxGroup}
+	for size, elections := full, c.store.Elections(); ctx.Err() == nil; {
 		if shares := c.take(l, size.Get()); len(shares) > 0 {
 			start := time.Now()
 			// Half of the limit, so that a group also survives MongoDB slowing down.
 			size.Note(c.commit(ctx, &group{lane: l, shares: shares}), store.AttemptTimeout/2)
+			if latest := c.store.Elections(); latest != elections {
+				// What was slow was the wait for a primary, and now every renewal is due.
+				size, elections = full, latest
+			}
 			if l.load.Store(int64(time.Since(start))); l == c.side {
 				c.giveWay(l.hurry)
 			}
