@@ -26,6 +26,9 @@ const (
 	minGroupOperations = 16
 	maxGroupOperations = 512
 	maxGroupBytes      = 2 << 20
+	// maxGroupWrites is past where sharing saves much. Answering these while the rest
+	// commit keeps callers and MongoDB busy at the same time.
+	maxGroupWrites = 128
 )
 
 // A lane commits one group at a time, so the writes that arrive during a commit
@@ -57,7 +60,7 @@ func (l *lane) add(next *write) {
 func (l *lane) take(maxOperations int) []*write {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	count, operations, bytes, company := 0, 0, 0, len(l.waiting)
+	count, operations, bytes, company := 0, 0, 0, min(len(l.waiting), maxGroupWrites)
 	for ; count < company && operations < maxOperations && bytes < maxGroupBytes; count++ {
 		next := l.waiting[count]
 		if next.company > 0 {
