@@ -192,6 +192,14 @@ func TestARefusalIsFinal(t *testing.T) {
 	wantDetails(t, err, wire.LeaseHeld, "holder", "holder")
 }
 
+func TestAReplayDoesNotQueueBehindItsOwnTenure(t *testing.T) {
+	n := alone(t)
+	request := &leasedv1.AcquireRequest{Name: "job", RequestId: "id", Ttl: seconds(600), Wait: seconds(600)}
+	first := n.grant(request)
+	wantEqual(t, "the replayed generation", n.grant(request).GetGeneration(), first.GetGeneration())
+	wantEqual(t, "waiters", len(n.state("job").GetWaiters()), 0)
+}
+
 func TestAFullQueueRefusesWaitersButNotRenewals(t *testing.T) {
 	n := alone(t)
 	held := n.hold("job")
