@@ -15,6 +15,11 @@ func executable() (string, error) { return "/proc/self/exe", nil }
 
 func becomeKeeper() error {
 	_ = os.WriteFile("/proc/self/comm", []byte(keeperName), 0) // Only for ps to show.
+	return adoptOrphans()
+}
+
+// adoptOrphans keeps a descendant whose parent dies among this process's descendants.
+func adoptOrphans() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 

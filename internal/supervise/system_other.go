@@ -12,6 +12,8 @@ func executable() (string, error) { return os.Executable() }
 // becomeKeeper has nothing to set: here orphans go to the system's first process.
 func becomeKeeper() error { return nil }
 
+func adoptOrphans() error { return nil }
+
 func commandAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 // descendantsOutside finds none, because an orphan here keeps no trace of its origin.

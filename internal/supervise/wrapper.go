@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -55,11 +56,15 @@ func Run(ctx context.Context, command Command) (Result, error) {
 	if ctx.Err() != nil {
 		return Result{Interrupted: true}, nil
 	}
+	if err := adoptOrphans(); err != nil {
+		return Result{}, err
+	}
+	strangers := descendantsOutside(0)
 	process, socket, err := startKeeper(command.Environment)
 	if err != nil {
 		return Result{}, fmt.Errorf("starting %s: %w", keeperName, err)
 	}
-	w := &wrapper{command: command, keeper: process.Process, orders: gob.NewEncoder(socket), terminal: openTerminal()}
+	w := &wrapper{command: command, keeper: process.Process, orders: gob.NewEncoder(socket), terminal: openTerminal(), strangers: strangers}
 	defer func() {
 		_ = process.Wait() // Its reports have said more than its status can.
 		_ = socket.Close()
@@ -104,6 +109,8 @@ type wrapper struct {
 	orders   *gob.Encoder
 	terminal *terminal
 	group    int // zero until the command has started
+	// strangers are the children that this process inherited, as from a shell's exec.
+	strangers []int
 }
 
 // relay carries messages both ways until the keeper's last.
@@ -157,6 +164,22 @@ func (w *wrapper) killUnkept() error {
 		for limit := time.Now().Add(time.Second); groupExists(w.group) && time.Now().Before(limit); {
 			time.Sleep(recheck)
 		}
+	} else {
+		w.killAdopted()
 	}
 	return fmt.Errorf("the %s process died, so the command was killed", keeperName)
+}
+
+// killAdopted is for a keeper that died between starting the command and naming
+// its group. It goes on until a search finds nobody new.
+func (w *wrapper) killAdopted() {
+	for seen, found := w.strangers, true; found; {
+		found = false
+		for _, process := range descendantsOutside(0) {
+			if !slices.Contains(seen, process) {
+				_ = syscall.Kill(process, syscall.SIGKILL)
+				seen, found = append(seen, process), true
+			}
+		}
+	}
 }
