@@ -1,6 +1,9 @@
 # `make test` needs only Go. `make tools` installs what the other targets need.
 TOOLS := .tools/conda
 export PATH := $(CURDIR)/$(TOOLS)/bin:$(CURDIR)/.tools/bin:$(PATH)
+# The linter caches findings by content but with their paths. Shared between checkouts,
+# it reports files of another one, without their nolint and generated-code marks.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 .PHONY: test integration faults generate lint baseline tools
 
