@@ -145,10 +145,9 @@ func (a *acquisition) request(ctx context.Context, id string) (generation int64,
 func (a *acquisition) refresh(ctx context.Context, generation int64) (sent time.Time, err error) {
 	request := &leasedv1.RenewRequest{Name: a.name, Generation: generation}
 	for {
-		sent = time.Now()
 		call := renewalCall(a.name, a.settings.ttl)
 		call.RetryFor, call.OnUnreachable = max(a.patience(), a.settings.ttl), a.reportUnreachable
-		if err = a.client.renew(ctx, call, request); err != nil {
+		if sent, err = a.client.renew(ctx, call, request); err != nil {
 			// After a revoke, too, the successor is waiting for a release.
 			a.handBack(ctx, &leasedv1.AcquireRequest{Name: a.name}, generation)
 			return sent, err

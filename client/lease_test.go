@@ -62,6 +62,22 @@ func TestSlowRenewalMovesTheDeadlineFromItsSending(t *testing.T) {
 	})
 }
 
+func TestRenewalAfterAnOutageCountsFromTheAttemptThatSucceeded(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(call renewCall) error {
+			if time.Sleep(2 * time.Second); call.at < 20*time.Second {
+				return errUnavailable
+			}
+			return nil
+		})
+		lease := acquire(t, c, "job")
+		_, moved := lease.Deadline()
+		<-moved
+		deadline, _ := lease.Deadline()
+		equal(t, "the time left", time.Until(deadline), 25*time.Second)
+	})
+}
+
 func TestDefaultTTLOutlastsAFrozenPrimary(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		// The worst moment to begin is just before a renewal.

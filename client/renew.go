@@ -20,14 +20,19 @@ func renewalCall(name string, ttl time.Duration) endpoints.Call {
 	return endpoints.Call{Key: name, Timeout: min(ttl/3, renewalTimeout)}
 }
 
-func (c *Client) renew(ctx context.Context, call endpoints.Call, request *leasedv1.RenewRequest) error {
-	return c.pool.Do(ctx, call, func(attempt context.Context, connection *endpoints.Connection) error {
+// renew returns when the attempt that succeeded was sent. Renew has no request id and
+// is never replayed, so each attempt is a request of its own. Counting from the first
+// would leave a lease that has just outlasted an outage almost no time.
+func (c *Client) renew(ctx context.Context, call endpoints.Call, request *leasedv1.RenewRequest) (sent time.Time, err error) {
+	err = c.pool.Do(ctx, call, func(attempt context.Context, connection *endpoints.Connection) error {
+		sent = time.Now()
 		_, err := connection.Leases.Renew(attempt, request)
 		if err == nil || ctx.Err() == nil {
 			c.telemetry.renewed(err)
 		}
 		return err
 	})
+	return sent, err
 }
 
 // untilRenewal is up to a fifth early, so that leases taken together drift apart.
@@ -61,8 +66,8 @@ func (l *Lease) renew() {
 		defer l.mutex.Unlock()
 		l.trouble = unavailable(err)
 	}
-	sent := time.Now()
-	l.renewed(sent, values, translate(l.client.renew(l.ctx, call, request)))
+	sent, err := l.client.renew(l.ctx, call, request)
+	l.renewed(sent, values, translate(err))
 }
 
 func (l *Lease) renewed(sent time.Time, values int, err error) {
