@@ -9,6 +9,11 @@ import (
 	"github.com/leasedhq/leased/internal/telemetry"
 )
 
+// slowCommit is how long a lane waits for a majority before it starts another group.
+// After replacing a frozen primary, MongoDB acknowledges only every 2 s, and a renewal
+// that waited its turn would miss one such chance when its lease is nearly spent.
+const slowCommit = 250 * time.Millisecond
+
 // group is the leases of one transaction.
 type group struct {
 	lane   *lane
@@ -16,8 +21,8 @@ type group struct {
 	// A group first trusts the mirror and takes request ids to be new. These say
 	// that it has to read instead.
 	readLeases, readReceipts bool
-	// took is how long the latest attempt ran before its commit.
-	took time.Duration
+	// committing, if set, is told when the statements are through.
+	committing chan struct{}
 }
 
 // share is one lease's part of a group.
@@ -32,15 +37,29 @@ type share struct {
 	planned  bool
 }
 
-// commit tries a group once, and leaves what conflicts to goroutines of its own,
-// so that the lane goes on. It returns the time that the statements took.
+// commit tries a group once. It lets the lane go on without waiting out a conflict
+// or a slow majority, and returns the time that the statements took.
 func (c *Coordinator) commit(ctx context.Context, g *group) time.Duration {
-	err := c.attempt(ctx, g)
-	took := g.took
-	if separable(err) {
-		c.running.Go(func() { c.separate(ctx, g) })
-	} else {
-		c.finish(g.shares, err)
+	start, tried := time.Now(), make(chan struct{})
+	g.committing = make(chan struct{}, 1)
+	c.running.Go(func() {
+		if err := c.attempt(ctx, g); separable(err) {
+			close(tried)
+			c.separate(ctx, g)
+		} else {
+			c.finish(g.shares, err)
+			close(tried)
+		}
+	})
+	select {
+	case <-tried:
+		return time.Since(start)
+	case <-g.committing:
+	}
+	took := time.Since(start)
+	select {
+	case <-tried:
+	case <-time.After(slowCommit):
 	}
 	return took
 }
@@ -59,8 +78,11 @@ func (c *Coordinator) attempt(ctx context.Context, g *group) error {
 	for {
 		start := time.Now()
 		err := c.store.Transact(ctx, store.AttemptTimeout, func(t *store.Transaction) error {
-			defer func() { g.took = time.Since(start) }()
-			return c.apply(t, g)
+			err := c.apply(t, g)
+			if err == nil {
+				signal(g.committing)
+			}
+			return err
 		})
 		c.report(g, start, err)
 		switch {
