@@ -179,6 +179,9 @@ func (l *Lease) causeLocked() error {
 		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.settings.validFor())
 		if l.trouble != nil {
 			cause = fmt.Errorf("%w: %w", cause, l.trouble)
+		} else if l.renewing {
+			// There was no time to try every instance.
+			cause = fmt.Errorf("%w: %w", cause, ErrUnavailable)
 		}
 		l.endLocked(cause)
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// renewalTimeout covers waiting for one commit and sharing the next. Each takes 2 s
-// for a while after MongoDB has replaced a frozen primary, when renewals matter most.
-const renewalTimeout = 5 * time.Second
+// renewalTimeout outlasts the attempt that succeeds as MongoDB replaces a frozen primary.
+// That one can wait 2 s for its turn, 2 s for the primary and 2 s for a majority.
+const renewalTimeout = 7 * time.Second
 
 // renewalCall leaves time for three attempts between a renewal's turn and the deadline.
 func renewalCall(name string, ttl time.Duration) endpoints.Call {
