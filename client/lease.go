@@ -122,7 +122,7 @@ func (l *Lease) Release(ctx context.Context) error { return l.release(ctx, false
 
 // Complete is [Lease.Release], and also completes the [JobKey]. It fails with
 // [ErrLost] if the tenure had ended first, and with [ErrUnknownOutcome] if the
-// service did not answer.
+// job may have been completed all the same.
 func (l *Lease) Complete(ctx context.Context) error {
 	if err := l.checkJobKey(); err != nil {
 		return err
@@ -149,7 +149,7 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	ctx, span := l.client.telemetry.trace(ctx, "leased.Release", l.name)
 	defer func() { span.end(err) }()
 	request := &leasedv1.ReleaseRequest{Name: l.name, Generation: l.generation, CompleteJob: complete}
-	err = l.client.pool.Do(ctx, l.client.call(l.name), func(ctx context.Context, connection *endpoints.Connection) error {
+	maybeApplied, err := l.client.pool.Apply(ctx, l.client.call(l.name), func(ctx context.Context, connection *endpoints.Connection) error {
 		_, err := connection.Leases.Release(ctx, request)
 		return err
 	})
@@ -157,7 +157,7 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	case err == nil:
 		l.released.Store(true)
 		l.completed.CompareAndSwap(false, complete)
-	case complete && isUnanswered(err):
+	case complete && maybeApplied:
 		return unknownOutcome(err)
 	}
 	return translate(err)

@@ -178,6 +178,23 @@ func TestReleaseWorksWithTheLeasesOwnContextAndRepeats(t *testing.T) {
 	})
 }
 
+func TestCompletionStaysUnknownUnlessItsRetryIsJudged(t *testing.T) {
+	denied := wire.Errorf(wire.NotAllowed, "no permission to hold")
+	for _, c := range []struct{ first, second, want, not error }{
+		{errUnavailable, denied, client.ErrUnknownOutcome, client.ErrDenied},
+		{errUnavailable, errLeaseLost, client.ErrLost, client.ErrUnknownOutcome},
+		{denied, nil, client.ErrDenied, client.ErrUnknownOutcome},
+	} {
+		scripted(t, func(t *testing.T, s *script, connected *client.Client) {
+			on(s, func(call releaseCall) error { return []error{c.first, c.second}[call.number-1] })
+			err := acquire(t, connected, "job", client.JobKey("today")).Complete(t.Context())
+			if !errors.Is(err, c.want) || errors.Is(err, c.not) {
+				t.Errorf("after %v and %v: got %v, want %v", c.first, c.second, err, c.want)
+			}
+		})
+	}
+}
+
 func TestCloseEndsLeasesAndWaitersButReleasesNothing(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		lease := acquire(t, c, "job")

@@ -20,23 +20,34 @@ const (
 	writeTimeout = wire.MaxWriteTime + AttemptTimeout
 )
 
-// Write sends a request, which must have a request id, for at most retryFor.
-// With an error, maybeApplied is false only if the write certainly was not and
-// will not be applied. While it is true, err is never a *wire.Error.
+// Write sends a request, which must have a request id, for at most retryFor. Its
+// last two results are those of Apply.
 func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, retryFor time.Duration) (
 	response *leasedv1.FencedWriteResponse, maybeApplied bool, err error,
 ) {
 	call := Call{Key: request.GetName(), Timeout: writeTimeout, RetryFor: min(max(retryFor, 1), MaxRetryFor)}
+	maybeApplied, err = p.Apply(ctx, call, func(ctx context.Context, connection *Connection) (err error) {
+		response, err = connection.Leases.FencedWrite(ctx, request)
+		return err
+	})
+	return response, maybeApplied, err
+}
+
+// Apply is Do for a write or a release, whose caller must know what became of it.
+// With an error, maybeApplied is false only if the request certainly was not and
+// will not be applied. While it is true, err is never a *wire.Error.
+func (p *Pool) Apply(ctx context.Context, call Call, attempt func(context.Context, *Connection) error) (maybeApplied bool, err error) {
 	// The wall clock, unlike the monotonic one, counts the time that a machine sleeps.
 	started := time.Now().Round(0)
-	err = p.Do(ctx, call, func(ctx context.Context, connection *Connection) (err error) {
+	err = p.Do(ctx, call, func(ctx context.Context, connection *Connection) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		if maybeApplied && time.Since(started) > MaxRetryFor {
 			return status.Error(codes.Aborted, "too late to send the request again")
 		}
-		if response, err = connection.Leases.FencedWrite(ctx, request); err != nil {
+		err := attempt(ctx, connection)
+		if err != nil {
 			maybeApplied = mayHaveApplied(wire.ReasonOf(err), maybeApplied)
 		}
 		return err
@@ -44,14 +55,14 @@ func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, 
 	if refusal, ok := errors.AsType[*wire.Error](err); ok && maybeApplied {
 		err = &Unanswered{Last: refusal}
 	}
-	return response, maybeApplied && err != nil, err
+	return maybeApplied && err != nil, err
 }
 
-// mayHaveApplied updates what is known of a write after one more failed attempt.
+// mayHaveApplied updates what is known of a request after one more failed attempt.
 func mayHaveApplied(reason wire.Reason, before bool) bool {
 	switch reason {
-	case wire.StaleGeneration, wire.ExpectationFailed, wire.DuplicateKey, wire.WriteTimeout:
-		// The service looked for the request's receipt, so this holds for every copy.
+	case wire.StaleGeneration, wire.ExpectationFailed, wire.DuplicateKey, wire.WriteTimeout, wire.LeaseLost:
+		// The service looked for the request's receipt or the tenure's record, so this holds for every copy.
 		return false
 	case wire.Overloaded, wire.Unauthenticated, wire.NotAllowed, wire.WriteRejected, wire.FieldInvalid, wire.RequestIDReused:
 		// This copy did nothing, but an instance with other settings may have
