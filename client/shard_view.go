@@ -168,7 +168,7 @@ func (v *groupView) plan(now time.Time) (plan shardPlan) {
 	if len(held) > 0 {
 		plan.status = Leading
 	} else if asking == 0 {
-		plan.status = StandingBy
+		plan.status = Standby
 	}
 	return plan
 }

@@ -12,8 +12,8 @@ import (
 type Status int
 
 const (
-	// StandingBy means that the request is waiting at a healthy instance.
-	StandingBy Status = iota + 1
+	// Standby means that the request is waiting at a healthy instance.
+	Standby Status = iota + 1
 	// Unreachable means that no instance can serve the request. The client goes on
 	// trying, but for now this process would not take over.
 	Unreachable
@@ -23,7 +23,7 @@ const (
 
 func (s Status) String() string {
 	switch s {
-	case StandingBy:
+	case Standby:
 		return "standing by"
 	case Unreachable:
 		return "unreachable"
@@ -59,7 +59,7 @@ func (a *acquisition) reportStandby(ctx context.Context, connection *endpoints.C
 		defer close(done)
 		for pause(ctx, standbyDelay) {
 			if connection.Probe(ctx) == nil {
-				a.report(StandingBy, nil)
+				a.report(Standby, nil)
 				return
 			}
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// Result counts the documents that one [Operation] touched.
-type Result struct {
+// OperationResult counts the documents that one [Operation] touched.
+type OperationResult struct {
 	Matched, Modified, Inserted, Deleted int64
 	// ID is the _id of the document that an insert or an upsert added, if any.
 	ID bson.RawValue
@@ -26,21 +26,21 @@ type Result struct {
 // After [ErrUnknownOutcome], as when ctx ends in mid-call, the write may have been
 // applied, and calling Write again could apply it twice. After any other error it
 // was not.
-func (l *Lease) Write(ctx context.Context, operations ...Operation) ([]Result, error) {
+func (l *Lease) Write(ctx context.Context, operations ...Operation) ([]OperationResult, error) {
 	return l.write(ctx, operations, false)
 }
 
 // WriteAndComplete is [Lease.Write], and completes the [JobKey] in the same
 // transaction, so that no crash can come between a job's last write and its
 // completion. The tenure goes on until it is released.
-func (l *Lease) WriteAndComplete(ctx context.Context, operations ...Operation) ([]Result, error) {
+func (l *Lease) WriteAndComplete(ctx context.Context, operations ...Operation) ([]OperationResult, error) {
 	if err := l.checkJobKey(); err != nil {
 		return nil, err
 	}
 	return l.write(ctx, operations, true)
 }
 
-func (l *Lease) write(ctx context.Context, operations []Operation, complete bool) ([]Result, error) {
+func (l *Lease) write(ctx context.Context, operations []Operation, complete bool) ([]OperationResult, error) {
 	if err := l.usable(); err != nil {
 		return nil, err
 	}
@@ -61,14 +61,14 @@ func (l *Lease) write(ctx context.Context, operations []Operation, complete bool
 // Write is [Lease.Write] for a process that was handed a generation and not the
 // handle, such as the command of `leasectl run`. The service alone decides
 // whether the tenure is current.
-func (c *Client) Write(ctx context.Context, name string, generation int64, operations ...Operation) ([]Result, error) {
+func (c *Client) Write(ctx context.Context, name string, generation int64, operations ...Operation) ([]OperationResult, error) {
 	if err := checkTenure(name, generation); err != nil {
 		return nil, err
 	}
 	return c.write(ctx, name, generation, operations, false)
 }
 
-func (c *Client) write(ctx context.Context, name string, generation int64, operations []Operation, complete bool) (_ []Result, err error) {
+func (c *Client) write(ctx context.Context, name string, generation int64, operations []Operation, complete bool) (_ []OperationResult, err error) {
 	request := &leasedv1.FencedWriteRequest{Name: name, Generation: generation, RequestId: rand.Text(), CompleteJob: complete}
 	if request.Operations, err = encode(operations); err != nil {
 		return nil, translate(err)
@@ -82,9 +82,9 @@ func (c *Client) write(ctx context.Context, name string, generation int64, opera
 	if err != nil {
 		return nil, translate(err)
 	}
-	results := make([]Result, len(response.GetResults()))
+	results := make([]OperationResult, len(response.GetResults()))
 	for index, result := range response.GetResults() {
-		results[index] = Result{
+		results[index] = OperationResult{
 			Matched: result.GetMatched(), Modified: result.GetModified(), Inserted: result.GetInserted(), Deleted: result.GetDeleted(),
 		}
 		if id := result.GetId().GetBson(); id != nil {

@@ -129,7 +129,7 @@ func (r *runner) report(status client.Status, err error) {
 	case status == client.Unreachable:
 		r.print.Notef("no instance answers, still trying: %v", err)
 	// Waiting is routine under cron, which mails whatever is printed.
-	case status == client.StandingBy && r.print.Interactive:
+	case status == client.Standby && r.print.Interactive:
 		r.print.Notef("waiting for %s", r.job.Name)
 	}
 }

@@ -28,7 +28,7 @@ type call struct {
 func (c *call) options() []client.LeaseOption {
 	options := []client.LeaseOption{client.Value(c.Value), client.OnStatus(func(status client.Status, _ error) {
 		c.status.Store(map[client.Status]string{
-			client.Leading: "leading", client.StandingBy: "standby", client.Unreachable: "unreachable",
+			client.Leading: "leading", client.Standby: "standby", client.Unreachable: "unreachable",
 		}[status])
 	})}
 	if c.Holder != "" {
