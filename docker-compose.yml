@@ -47,7 +47,8 @@ services:
     ports: ["127.0.0.1:27023:27017"]
     volumes: ["mongo3:/data/db"]
 
-  # Forms the replica set on the first start, and does nothing on later ones.
+  # Forms the replica set on the first start, and does nothing on later ones. The
+  # catch-up limit lets leases of the default TTL outlast a frozen primary.
   initiate:
     image: mongo:8.0
     environment:
@@ -55,7 +56,8 @@ services:
         {"_id": "rs0", "members": [
         {"_id": 1, "host": "mongo1:27017"},
         {"_id": 2, "host": "mongo2:27017"},
-        {"_id": 3, "host": "mongo3:27017"}]}
+        {"_id": 3, "host": "mongo3:27017"}],
+        "settings": {"catchUpTimeoutMillis": 5000}}
     entrypoint:
       - mongosh
       - --quiet

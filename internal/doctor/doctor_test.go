@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -61,7 +60,7 @@ func TestASoundDeploymentPassesAndIsLeftUntouched(t *testing.T) {
 	expect(t, report, "privileges", Warning, "no login")
 	expect(t, report, "killSessions", OK, "")
 	expect(t, report, "change streams", OK, "")
-	expect(t, report, "shortest TTL", OK, "16s to outlast the election after a primary is killed, 30s")
+	expect(t, report, "shortest TTL", Warning, "19s to outlast the election after a primary is killed, 35s")
 	if names, err := testbed.Client(t).Database(database).ListCollectionNames(t.Context(), bson.D{}); err != nil || len(names) > 0 {
 		t.Errorf("doctor left %v behind: %v", names, err)
 	}
@@ -152,7 +151,7 @@ func TestALockedDownDeployment(t *testing.T) {
 		report := examine(t, as("root"), "leased")
 		expect(t, report, "privileges", OK, "every database")
 		expect(t, report, "journalling", Failure, "rs.reconfig()")
-		expect(t, report, "shortest TTL", Warning, "45s after one freezes")
+		expect(t, report, "shortest TTL", Warning, "51s after one freezes")
 	})
 }
 
@@ -171,10 +170,19 @@ func TestTopologyWarnsUnlessAnyOneMemberMayFail(t *testing.T) {
 	}
 }
 
-func TestACatchUpLimitShortensTheOutageAfterAFreeze(t *testing.T) {
-	var config setConfig
-	config.Settings.ElectionMillis, config.Settings.HeartbeatSeconds, config.Settings.CatchUpMillis = 4000, 10, 2000
-	if killed, frozen := config.outages(); killed != 4600*time.Millisecond || frozen != 6600*time.Millisecond {
-		t.Errorf("got %s and %s", killed, frozen)
+func TestTheAdviceOnElectionsIsEnoughForTheDefaultTTL(t *testing.T) {
+	for _, c := range []struct {
+		election, catchUp int64
+		want              Status
+		phrase            string
+	}{
+		{10000, -1, Warning, "or set catchUpTimeoutMillis to 5000"},
+		{10000, 5000, OK, "30s after one freezes"},
+		{20000, 5000, Warning, "or lower electionTimeoutMillis"},
+		// However quick the election, the secondaries are slow to leave a frozen primary.
+		{1000, 1000, OK, "5s to outlast the election after a primary is killed, 30s after one freezes"},
+	} {
+		settings := electionSettings{ElectionMillis: c.election, CatchUpMillis: c.catchUp, HeartbeatMillis: 2000, HeartbeatTimeoutSeconds: 10}
+		expect(t, Report{settings.judge()}, "", c.want, c.phrase)
 	}
 }

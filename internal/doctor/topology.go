@@ -3,19 +3,12 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"time"
-
-	"github.com/leasedhq/leased/internal/wire"
 )
 
 // setConfig is the part of a replica set's configuration that bears on the guarantees.
 type setConfig struct {
-	JournalsMajority bool `bson:"writeConcernMajorityJournalDefault"`
-	Settings         struct {
-		ElectionMillis   int64 `bson:"electionTimeoutMillis"`
-		HeartbeatSeconds int64 `bson:"heartbeatTimeoutSecs"`
-		CatchUpMillis    int64 `bson:"catchUpTimeoutMillis"`
-	} `bson:"settings"`
+	JournalsMajority bool             `bson:"writeConcernMajorityJournalDefault"`
+	Settings         electionSettings `bson:"settings"`
 }
 
 func (e *examination) readConfig(ctx context.Context) {
@@ -90,41 +83,4 @@ func (e *examination) journalling(context.Context) Finding {
 			"set it to true with rs.reconfig()")
 	}
 	return ok("a majority write is journalled before anyone sees it")
-}
-
-func (e *examination) shortestTTL(context.Context) Finding {
-	if e.config == nil {
-		return e.noConfig
-	}
-	killed, frozen := e.config.outages()
-	seen := fmt.Sprintf("about %s to outlast the election after a primary is killed, %s after one freezes", outlast(killed), outlast(frozen))
-	if outlast(frozen) > wire.DefaultTTL {
-		return warning(seen, fmt.Sprintf("the default TTL, %s, can lapse in a failover: use a longer one, or lower electionTimeoutMillis", wire.DefaultTTL))
-	}
-	return ok(seen)
-}
-
-// outages estimates how long writes stop when the primary is killed or frozen.
-func (c *setConfig) outages() (killed, frozen time.Duration) {
-	// Each member adds up to 15% to the timeout, so that they do not stand at once.
-	election := time.Duration(c.Settings.ElectionMillis) * time.Millisecond * 115 / 100
-	// The winner then waits to hear how far every member got, and a frozen one, unlike
-	// a dead one, does not refuse the connection.
-	catchUp := time.Duration(c.Settings.HeartbeatSeconds) * time.Second
-	if c.Settings.CatchUpMillis >= 0 {
-		catchUp = min(catchUp, time.Duration(c.Settings.CatchUpMillis)*time.Millisecond)
-	}
-	// An instance needs this long to give up on a primary and find the next.
-	const rediscovery = 3 * time.Second
-	return max(election, rediscovery), max(election+catchUp, rediscovery)
-}
-
-// outlast is the shortest TTL, in whole seconds, whose holder is still leading after
-// an outage that began just before a renewal was due.
-func outlast(outage time.Duration) time.Duration {
-	ttl := time.Second
-	for ttl < wire.MaxTTL && wire.ValidFor(ttl)-wire.RenewAfter(ttl) < outage {
-		ttl += time.Second
-	}
-	return ttl
 }

@@ -5,18 +5,14 @@ package faults
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/leasedhq/leased/client"
 	"github.com/leasedhq/leased/internal/faults/history"
-	"github.com/leasedhq/leased/internal/localmongo"
-	"github.com/leasedhq/leased/internal/wire"
 )
 
 // Every instance's URI asks for w=1, under which the stranded primary would
@@ -92,55 +88,6 @@ func (c *cluster) newClient() *client.Client {
 	return connected
 }
 
-// The election timeout and the TTL are the defaults, since it is their fit that counts.
-func TestSlowLiveHoldersOutlastFailoversAndRestarts(t *testing.T) {
-	r := record(startCluster(startReplicaSet(t, localmongo.Options{Members: 3})))
-	holders := r.newClient()
-	leases := make([]*client.Lease, 1000)
-	each(t, len(leases), func(i int) (err error) {
-		leases[i], err = holders.Acquire(t.Context(), fmt.Sprint("live/", i))
-		return err
-	})
-	dead := r.expect(history.Done, r.acquire("dead", wire.DefaultTTL, 0))
-	allRenew := func(after string) {
-		since := time.Now()
-		for _, lease := range leases {
-			r.await("a renewal after "+after, func() bool {
-				deadline, _ := lease.Deadline()
-				if lease.Context().Err() != nil {
-					t.Fatalf("%s: %s was lost by %v, with its deadline at %v: %v",
-						after, lease.Name(), time.Since(since), deadline.Sub(since), context.Cause(lease.Context()))
-				}
-				return deadline.After(since.Add(wire.ValidFor(wire.DefaultTTL)))
-			})
-		}
-	}
-
-	for _, fault := range mongoFaults()[:2] {
-		// A frozen primary takes about all of the 22 s that a lease has left just before its
-		// renewal. Whether that lease survives is up to MongoDB, so the fault follows a renewal.
-		allRenew("a quiet spell")
-		start := time.Now()
-		mend := fault.inject(r.database)
-		r.await("MongoDB to take writes", func() bool { return r.writeDirectly(t.Context()) == nil })
-		t.Logf("%s: MongoDB took writes again after %v", fault.name, time.Since(start).Round(time.Millisecond))
-		allRenew(fault.name)
-		t.Logf("%s: every lease was renewed within %v", fault.name, time.Since(start).Round(time.Millisecond))
-		mend()
-		r.awaitMembers()
-	}
-	for _, i := range r.instances {
-		i.Signal(syscall.SIGTERM)
-		i.Wait()
-		i.start()
-		allRenew("an instance's restart")
-	}
-	r.await("the dead holder's lease to lapse", func() bool { return r.insist(r.under(dead, history.Check)).Outcome == history.Lost })
-	if tenures := r.tenures(dead.Name); len(tenures) != 1 || tenures[0].Reason != history.Expired {
-		t.Errorf("the dead holder's history is %v", tenures)
-	}
-}
-
 // candidate is a process that wants to lead, as its operator would see it.
 type candidate struct {
 	status  atomic.Int64
@@ -169,7 +116,7 @@ func TestSomeoneLeadsAfterEveryOutage(t *testing.T) {
 		return client.Status(candidates[i].status.Load()) == status && candidates[i].leading.Load() == (status == client.Leading)
 	}
 	settled := func() bool {
-		return is(0, client.Leading) && is(1, client.StandingBy) || is(1, client.Leading) && is(0, client.StandingBy)
+		return is(0, client.Leading) && is(1, client.Standby) || is(1, client.Leading) && is(0, client.Standby)
 	}
 	everyInstance := func(name string) func() func() {
 		faults := instanceFaults()

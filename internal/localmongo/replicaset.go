@@ -43,6 +43,9 @@ type Options struct {
 	Args, Env []string
 	// ElectionTimeout defaults to MongoDB's, 10 s.
 	ElectionTimeout time.Duration
+	// CatchUpTimeout bounds a new primary's wait for the other members. MongoDB's
+	// default is no bound.
+	CatchUpTimeout time.Duration
 	// Progress, if set, is told about an installation.
 	Progress io.Writer
 }
@@ -161,16 +164,17 @@ func (s *ReplicaSet) configure(ctx context.Context) error {
 	for i, member := range s.members {
 		members[i] = bson.M{"_id": i, "host": member.Address()}
 	}
-	config := bson.M{"_id": s.options.Name, "version": 1, "members": members}
+	settings := bson.M{}
+	config := bson.M{"_id": s.options.Name, "version": 1, "members": members, "settings": settings}
 	if slices.Contains(s.options.Args, "--configsvr") {
 		config["configsvr"] = true
 	}
 	if timeout := s.options.ElectionTimeout; timeout > 0 {
 		// MongoDB's defaults keep this ratio too: five heartbeats to a timeout.
-		config["settings"] = bson.M{
-			"electionTimeoutMillis":   timeout.Milliseconds(),
-			"heartbeatIntervalMillis": timeout.Milliseconds() / 5,
-		}
+		settings["electionTimeoutMillis"], settings["heartbeatIntervalMillis"] = timeout.Milliseconds(), timeout.Milliseconds()/5
+	}
+	if timeout := s.options.CatchUpTimeout; timeout > 0 {
+		settings["catchUpTimeoutMillis"] = timeout.Milliseconds()
 	}
 	first := s.members[0]
 	err := first.run(ctx, bson.D{{Key: "replSetInitiate", Value: config}}, nil)
