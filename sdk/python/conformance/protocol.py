@@ -110,7 +110,7 @@ def operations(command: Message, generation: int) -> list[leased.Operation]:
     ]
 
 
-def describe(results: list[leased.Result]) -> list[Message]:
+def describe(results: list[leased.OperationResult]) -> list[Message]:
     return [
         {
             "matched": result.matched,

@@ -56,14 +56,14 @@ def test_a_refused_renewal_is_tried_again(service: Service, client: leased.Clien
         service.script["Renew"] = [refuse("UNAUTHENTICATED")]
         seen = len(service.requests("Renew"))
         eventually(lambda: len(service.requests("Renew")) > seen + 2)
-        assert not lease.lost
+        assert lease.held
 
 
 def test_a_block_that_missed_its_loss_raises(service: Service, client: leased.Client) -> None:
     lease = client.acquire("a", job_key="today")
     service.script["Renew"] = [refuse("LEASE_LOST", end_reason="REVOKED")]
     with pytest.raises(leased.LeaseLostError) as raised, lease:
-        eventually(lambda: lease.lost)
+        eventually(lambda: not lease.held)
     assert raised.value.end_reason is leased.EndReason.REVOKED
     assert [request.complete_job for request in service.requests("Release")] == [False]
 
@@ -122,7 +122,7 @@ def test_close_signals_holders_and_hands_back_for_waiters(service: Service, clie
         eventually(lambda: len(service.requests("Acquire")) == 2)
         client.close()
         assert isinstance(waiting.exception(), leased.ClosedError)
-    assert lease.lost
+    assert not lease.held
     assert [request.name for request in service.requests("Release")] == ["wanted"]
     with pytest.raises(leased.ClosedError):
         client.get("held")

@@ -125,7 +125,7 @@ async function watch(client: leased.Client, command: Command, signal: AbortSigna
   }
 }
 
-function sample(collection: leased.Collection, generation: bigint): leased.Operation[] {
+function sample(collection: leased.FencedCollection, generation: bigint): leased.Operation[] {
   return [
     collection.insert({
       _id: new ObjectId("65f1a2b3c4d5e6f708192a3b"),
@@ -147,7 +147,7 @@ function sample(collection: leased.Collection, generation: bigint): leased.Opera
 }
 
 async function write(command: Command, lease: leased.Lease): Promise<object> {
-  const collection = new leased.Collection(command.database, command.collection);
+  const collection = new leased.FencedCollection(command.database, command.collection);
   const options = { upsert: true, expectMatched: command.expect_matched };
   const operations =
     command.op === "increment"

@@ -2,10 +2,10 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Client, Collection, JobCompletedError, type Lease } from "@leasedhq/leased";
+import { Client, FencedCollection, JobCompletedError, type Lease } from "@leasedhq/leased";
 
 const today = new Date().toISOString().slice(0, 10);
-const settlements = new Collection("bank", "settlements");
+const settlements = new FencedCollection("bank", "settlements");
 
 async function settle(lease: Lease, signal: AbortSignal): Promise<void> {
   console.log(`leading with generation ${lease.generation}`);

@@ -55,6 +55,11 @@ export class UnavailableError extends LeasedError {
   declare readonly reason: "STORE_UNAVAILABLE";
 }
 
+/** The client has been closed. */
+export class ClosedError extends LeasedError {
+  declare readonly reason: "CLIENT_CLOSED";
+}
+
 export function invalidField(field: string, rule: string, cause?: unknown): InvalidFieldError {
   return new InvalidFieldError("INVALID_FIELD", `${field} ${rule}`, { field, rule }, { cause });
 }

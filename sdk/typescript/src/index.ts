@@ -2,6 +2,7 @@
 
 export { Client } from "./client.js";
 export {
+  ClosedError,
   type Details,
   InvalidFieldError,
   JobCompletedError,
@@ -17,7 +18,7 @@ export { EventType, type WatchResponse } from "./gen/leased/v1/lease_service.js"
 export type { LeadOptions, Status, Work } from "./lead.js";
 export type { CompleteOptions, Lease } from "./lease.js";
 export {
-  Collection,
+  FencedCollection,
   type MatchOptions,
   type Operation,
   type OperationResult,

@@ -28,7 +28,7 @@ export interface OperationResult {
 }
 
 /** Makes operations on one collection, for Lease.write. It does no I/O. */
-export class Collection {
+export class FencedCollection {
   constructor(
     readonly database: string,
     readonly name: string,

@@ -1,6 +1,6 @@
 // Chooses instances, and retries.
 
-import { invalidField, isTransient, LeasedError, unavailable, UnavailableError } from "./errors.js";
+import { ClosedError, invalidField, isTransient, type LeasedError, unavailable, UnavailableError } from "./errors.js";
 import { Instance, type Method } from "./instance.js";
 import { checkRange, type ClientOptions } from "./options.js";
 import { Scope } from "./signals.js";
@@ -107,7 +107,7 @@ export class Transport {
   }
 
   close(): void {
-    this.#open.abort(new LeasedError("CLIENT_CLOSED", "the client is closed"));
+    this.#open.abort(new ClosedError("CLIENT_CLOSED", "the client is closed"));
     for (const instance of this.#instances) instance.close();
   }
 }

@@ -75,7 +75,7 @@ function encode(request: FencedWriteRequest): Buffer {
     throw invalidField("operations", `must number from 1 to 1024, not ${count}`);
   }
   if (!request.operations.every((operation?: Partial<Operation>) => operation?.collection)) {
-    throw invalidField("operations", "must be made by a Collection");
+    throw invalidField("operations", "must be made by a FencedCollection");
   }
   const bytes = Buffer.from(FencedWriteRequest.encode(request).finish());
   if (bytes.length > maxBytes) {

@@ -3,10 +3,10 @@ import { test } from "node:test";
 
 import { deserialize } from "bson";
 
-import { Client, Collection } from "../src/index.js";
+import { Client, FencedCollection } from "../src/index.js";
 import { setUp } from "./service.js";
 
-const payments = new Collection("bank", "payments");
+const payments = new FencedCollection("bank", "payments");
 
 test("bad input is refused by field before anything is sent", async (t) => {
   const { service, client } = await setUp(t);

@@ -3,10 +3,10 @@ import { once } from "node:events";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Client, Collection, LeaseHeldError, LeaseLostError } from "../src/index.js";
+import { Client, FencedCollection, LeaseHeldError, LeaseLostError } from "../src/index.js";
 import { bigGeneration, eventually, refusal, Service, setUp, silence } from "./service.js";
 
-const insert = new Collection("bank", "payments").insert({});
+const insert = new FencedCollection("bank", "payments").insert({});
 
 function block(ms: number): void {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
@@ -148,5 +148,5 @@ test("closing the client stops the work and ends lead", async (t) => {
     client.close();
     signal.throwIfAborted();
   };
-  await assert.rejects(client.lead("job", work), { reason: "CLIENT_CLOSED" });
+  await assert.rejects(client.lead("job", work), { name: "ClosedError", reason: "CLIENT_CLOSED" });
 });

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Client, Collection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
+import { Client, FencedCollection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
 import { eventually, refusal, Service, setUp, silence } from "./service.js";
 
-const insert = new Collection("bank", "payments").insert({});
+const insert = new FencedCollection("bank", "payments").insert({});
 
 test("an unknown outcome is retried as the same request", async (t) => {
   const { service, client } = await setUp(t);

@@ -28,7 +28,7 @@ from leased._errors import (
     WriteTimeoutError,
 )
 from leased._fields import FOREVER
-from leased._operations import Delete, Insert, Operation, Replace, Result, Update
+from leased._operations import Delete, Insert, Operation, OperationResult, Replace, Update
 from leased._state import EndReason, Event, EventType, LeaseState, Status, Tenure
 
 __all__ = [
@@ -53,9 +53,9 @@ __all__ = [
     "LeasedError",
     "NotAllowedError",
     "Operation",
+    "OperationResult",
     "OverloadedError",
     "Replace",
-    "Result",
     "Status",
     "StoppedError",
     "Tenure",

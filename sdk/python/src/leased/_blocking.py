@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from leased._errors import LeasedError, StoppedError
 from leased._fields import DEFAULT_TTL, FOREVER, Seconds, check_seconds, check_terms, invalid
 from leased._holding import Holding
-from leased._operations import Operation, Result
+from leased._operations import Operation, OperationResult
 from leased._session import BaseClient, BaseLease, Session
 from leased._state import Event, LeaseState
 
@@ -49,7 +49,7 @@ class Lease(BaseLease):
         _wait(self._holding.ended, self._stop, check_seconds("duration", duration, 0))
         self.check()
 
-    def write(self, *operations: Operation, complete_job: bool = False) -> list[Result]:
+    def write(self, *operations: Operation, complete_job: bool = False) -> list[OperationResult]:
         """Applies the operations whole or not at all, and only during this tenure.
 
         With `complete_job`, the job key is completed in the same transaction.

@@ -75,7 +75,7 @@ Operation = Insert | Update | Replace | Delete
 
 
 @dataclass(frozen=True)
-class Result:
+class OperationResult:
     """Counts the documents that one operation touched."""
 
     matched: int
@@ -109,9 +109,9 @@ def encode_write(
     return request
 
 
-def decode_results(response: FencedWriteResponse, codec: CodecOptions[Any]) -> list[Result]:
+def decode_results(response: FencedWriteResponse, codec: CodecOptions[Any]) -> list[OperationResult]:
     return [
-        Result(
+        OperationResult(
             result.matched,
             result.modified,
             result.inserted,

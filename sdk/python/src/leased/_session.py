@@ -14,7 +14,7 @@ from leased._fields import DEFAULT_RETRY_FOR, Seconds, Terms
 from leased._holding import Holding
 from leased._instance import File, Instance, connect
 from leased._loop import Loop
-from leased._operations import Operation, Result, decode_results, encode_write
+from leased._operations import Operation, OperationResult, decode_results, encode_write
 from leased._route import ATTEMPT_LIMIT, Route
 from leased._state import LeaseState, Status, decode_state
 from leased._watch import Watch
@@ -190,9 +190,9 @@ class BaseLease:
         return Int64(self._holding.generation)
 
     @property
-    def lost(self) -> bool:
-        """Whether the tenure is over or past its deadline. Once true, it stays true."""
-        return self._holding.loss is not None
+    def held(self) -> bool:
+        """Whether the holder may still work, by the clock. Once false, it stays false."""
+        return self._holding.loss is None
 
     def check(self) -> None:
         """Raises LeaseLostError, with the cause, if the lease is lost. It makes no call."""
@@ -203,7 +203,7 @@ class BaseLease:
         request = encode_write(self.name, self._holding.generation, operations, complete_job, codec)
         return self._session.loop.submit(lambda: self._holding.write(request))
 
-    def _results(self, response: api.FencedWriteResponse) -> list[Result]:
+    def _results(self, response: api.FencedWriteResponse) -> list[OperationResult]:
         return decode_results(response, self._session.codec)
 
     def _set_value(self, value: str) -> Future[None]:

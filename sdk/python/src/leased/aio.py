@@ -13,7 +13,7 @@ from leased._errors import LeasedError
 from leased._fields import DEFAULT_TTL, Seconds, check_terms, invalid
 from leased._holding import Holding
 from leased._instance import notify
-from leased._operations import Operation, Result
+from leased._operations import Operation, OperationResult
 from leased._session import BaseClient, BaseLease, Session
 from leased._state import Event, LeaseState
 
@@ -41,7 +41,7 @@ class Lease(BaseLease):
     async def __aenter__(self) -> "Lease":
         if self._guarded:
             raise invalid("lease", "is already guarding a block, or the work of lead")
-        if self.lost:
+        if not self.held:
             await self._finish(finished=False)
             self.check()
         self._guarded = asyncio.current_task()
@@ -62,7 +62,7 @@ class Lease(BaseLease):
         """Returns once the tenure is over or past its deadline."""
         await self._ended.wait()
 
-    async def write(self, *operations: Operation, complete_job: bool = False) -> list[Result]:
+    async def write(self, *operations: Operation, complete_job: bool = False) -> list[OperationResult]:
         """Applies the operations whole or not at all, and only during this tenure.
 
         With `complete_job`, the job key is completed in the same transaction. A write that is cancelled may
