@@ -8,6 +8,7 @@ import pytest
 from service import Service, eventually, hang, refuse
 
 import leased
+from leased._holding import renewal_attempt_limit
 from leased.v1 import lease_service_pb2 as api
 
 INSERT = leased.Insert("bank", "payments", {})
@@ -49,6 +50,31 @@ def test_a_slow_renewal_counts_though_another_was_sent(service: Service, client:
     with client.acquire("a", ttl=4) as lease:
         lease.set_value("new")
     assert len(service.requests("Renew")) == 2
+
+
+def test_a_renewal_attempt_gets_a_third_of_the_ttl_and_at_most_5_s() -> None:
+    assert [renewal_attempt_limit(ttl) for ttl in (0.75, 12, 30)] == [0.25, 4, 5]
+
+
+def test_a_renewal_counts_from_the_attempt_that_succeeded(service: Service, client: leased.Client) -> None:
+    service.renew_after = 30
+    service.script["Renew"] = [hang, lambda _: time.sleep(0.2)]
+    with client.acquire("a", ttl=3) as lease:
+        started = time.monotonic()
+        lease.set_value("new")
+        counted_from = lease._holding._deadline - service.valid_for
+        assert counted_from >= started + 0.99
+        assert len(service.requests("Renew")) > 2 or counted_from <= time.monotonic() - 0.2
+
+
+def test_a_reply_after_the_deadline_revives_nothing(service: Service, client: leased.Client) -> None:
+    service.renew_after, service.valid_for = 30, 2
+    lease = client.acquire("a")
+    service.valid_for = 60
+    service.script["Renew"] = [lambda _: eventually(lambda: not lease.held)]
+    with pytest.raises(leased.LeaseLostError):
+        lease.set_value("new")
+    assert not lease.held
 
 
 def test_a_refused_renewal_is_tried_again(service: Service, client: leased.Client) -> None:

@@ -4,13 +4,21 @@ import { type LeasedError, LeaseLostError, unavailable } from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import type { Instance } from "./instance.js";
-import { clamp, now, toMs } from "./time.js";
-import { attemptMs, required, type Retry, type Transport } from "./transport.js";
+import { now, toMs } from "./time.js";
+import { required, type Retry, type Transport } from "./transport.js";
 
 /** Each attempt is a request of its own, so sentAt is that of the one that succeeded. */
 export interface Renewal {
   grant: Grant;
   sentAt: number;
+}
+
+/**
+ * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for one
+ * commit and sharing the next, which take 2 s each after a MongoDB failover.
+ */
+export function renewalAttemptMs(ttlMs: number): number {
+  return Math.min(ttlMs / 3, 5000);
 }
 
 /**
@@ -23,8 +31,7 @@ export function renew(
   value: string | undefined,
   retry: Retry,
 ): Promise<Renewal> {
-  // A quarter of the TTL leaves time to try two more instances before the deadline.
-  const turnMs = clamp(toMs(ttl) / 4, 200, attemptMs);
+  const turnMs = renewalAttemptMs(toMs(ttl));
   let settle: (answer: Promise<Renewal>) => void = () => undefined;
   const answered = new Promise<Renewal>((resolve) => (settle = resolve));
 

@@ -4,6 +4,7 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { Client, FencedCollection, LeaseHeldError, LeaseLostError } from "../src/index.js";
+import { renewalAttemptMs } from "../src/renewal.js";
 import { bigGeneration, eventually, refusal, Service, setUp, silence } from "./service.js";
 
 const insert = new FencedCollection("bank", "payments").insert({});
@@ -73,6 +74,33 @@ test("a renewal counts from its sending, not from its reply", async (t) => {
   assert.ok(lease.timeLeftMs < 53_510);
 });
 
+test("a renewal attempt gets a third of the TTL, and at most 5 s", () => {
+  assert.deepEqual([510, 12_000, 30_000].map(renewalAttemptMs), [170, 4000, 5000]);
+});
+
+test("a renewal counts from the attempt that succeeded", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job", { ttlMs: 600_000 });
+  service.renew.next.push(silence);
+  const startedAt = performance.now();
+  await lease.setValue("here");
+  const countedFrom = lease.timeLeftMs + performance.now() - 540_000;
+  assert.ok(countedFrom > startedAt + 4500);
+});
+
+test("a reply after the deadline revives nothing", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job", { ttlMs: 3000 });
+  // Sent this long after the grant, the renewal would still be good when its reply is read.
+  await eventually(() => lease.timeLeftMs < 2400);
+  service.renew.always = () => {
+    block(lease.timeLeftMs + 1);
+    return Promise.resolve();
+  };
+  await assert.rejects(lease.setValue("here"), LeaseLostError);
+  assert.equal(lease.held, false);
+});
+
 test("a slow renewal still counts after the next attempt has been sent", async (t) => {
   // With one instance, the slow call also has to outlive the replacement of its connection.
   const service = new Service();
@@ -81,7 +109,7 @@ test("a slow renewal still counts after the next attempt has been sent", async (
   service.renew.next.push(() => eventually(() => service.renew.requests.length > 1));
   service.renew.always = silence;
   await lease.setValue("here");
-  assert.ok(lease.timeLeftMs < 50_100);
+  assert.ok(lease.timeLeftMs < 49_100);
 });
 
 test("a late grant is renewed before use, and replaced if it has lapsed", async (t) => {

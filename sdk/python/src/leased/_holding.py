@@ -31,7 +31,7 @@ log = logging.getLogger("leased")
 _WRITE_ATTEMPT_LIMIT = 8.0
 _SHORTEST_RELEASE = 1.0
 
-# When the successful request was sent, and its answer.
+# Each attempt is a request of its own, so this is when the one that succeeded was sent, and its answer.
 _Renewal = tuple[float, lease_pb2.Lease]
 
 
@@ -49,8 +49,7 @@ class Holding:
         self.ended: Future[LeaseLostError] = Future()
         self._route = route
         self._retry_for = retry_for
-        # Leaves time for three more attempts, on other instances, before the deadline.
-        self._attempt_limit = min(terms.ttl / 4, ATTEMPT_LIMIT)
+        self._attempt_limit = renewal_attempt_limit(terms.ttl)
         self._ending = threading.RLock()
         self._deadline = self._renew_at = 0.0
         self._last_failure: LeasedError | None = None
@@ -241,6 +240,14 @@ class Holding:
             return await self._route.retry(attempt, patience)
         finally:
             abandon(calls)
+
+
+def renewal_attempt_limit(ttl: float) -> float:
+    """A third of the TTL leaves time for three attempts before the deadline.
+
+    5 s covers waiting for one commit and sharing the next, which take 2 s each after a MongoDB failover.
+    """
+    return min(ttl / 3, 5)
 
 
 def _seconds(duration: Duration) -> float:

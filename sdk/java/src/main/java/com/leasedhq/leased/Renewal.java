@@ -32,9 +32,16 @@ final class Renewal implements AutoCloseable {
     this.ttl = ttl;
   }
 
+  /**
+   * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for
+   * one commit and sharing the next, which take 2 s each after a MongoDB failover.
+   */
+  static long attemptLimit(long ttl) {
+    return Math.min(ttl / 3, 5 * Time.SECOND);
+  }
+
   Answer attempt(Instance instance) throws InterruptedException {
-    // A quarter of the TTL leaves time to try two more instances before the deadline.
-    long turn = Time.clamp(ttl / 4, 200 * Time.MILLISECOND, Transport.ATTEMPT);
+    long turn = attemptLimit(ttl);
     try {
       return answered.applyToEither(send(instance), answer -> answer).get(turn, NANOSECONDS);
     } catch (ExecutionException failed) {

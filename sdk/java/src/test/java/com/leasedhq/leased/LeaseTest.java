@@ -76,6 +76,31 @@ class LeaseTest {
   }
 
   @Test
+  void aRenewalAttemptGetsAThirdOfTheTtlAndAtMostFiveSeconds() {
+    assertEquals(170 * Time.MILLISECOND, Renewal.attemptLimit(510 * Time.MILLISECOND));
+    assertEquals(4 * Time.SECOND, Renewal.attemptLimit(12 * Time.SECOND));
+    assertEquals(5 * Time.SECOND, Renewal.attemptLimit(30 * Time.SECOND));
+  }
+
+  @Test
+  void aRenewalCountsFromTheAttemptThatSucceeded() throws Exception {
+    Lease lease = acquire(600_000);
+    service.renewals.next(SILENCE);
+    long startedAt = Time.now();
+    lease.setValue("here");
+    long countedFrom = lease.timeLeft().toNanos() + Time.now() - 540 * Time.SECOND;
+    assertTrue(countedFrom >= startedAt + 5 * Time.SECOND);
+  }
+
+  @Test
+  void aReplyAfterTheDeadlineRevivesNothing() throws Exception {
+    Lease lease = acquire(3000);
+    service.renewals.otherwise = call -> lease.whenEnded().join() != null;
+    assertThrows(LeaseLostException.class, () -> lease.setValue("here"));
+    assertFalse(lease.isHeld());
+  }
+
+  @Test
   void aSlowRenewalStillCountsAfterTheNextAttemptHasBeenSent() throws Exception {
     Lease lease = acquire(60_000);
     service.renewals.next(
@@ -87,7 +112,7 @@ class LeaseTest {
                 }));
     service.renewals.otherwise = SILENCE;
     lease.setValue("here");
-    assertTrue(lease.timeLeft().toMillis() <= 50_000);
+    assertTrue(lease.timeLeft().toMillis() <= 49_000);
   }
 
   @Test
