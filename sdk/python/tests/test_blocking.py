@@ -169,3 +169,13 @@ def test_watch_resumes_but_not_inside_a_snapshot(service: Service, client: lease
     types = [event.type.name for event in itertools.islice(client.watch("a"), 5)]
     assert types == ["SNAPSHOT_BEGIN", "SNAPSHOT_END", "SNAPSHOT_BEGIN", "SNAPSHOT_BEGIN", "SNAPSHOT_END"]
     assert [request.cursor for request in service.requests("Watch")] == ["", "2", ""]
+
+
+def test_a_release_by_another_process_is_a_loss(service: Service, client: leased.Client) -> None:
+    def work(lease: leased.Lease) -> int:
+        if lease.generation == 1:
+            service.script["Renew"] = [refuse("LEASE_LOST", end_reason="RELEASED")]
+            eventually(lambda: not lease.held)
+        return lease.generation
+
+    assert client.lead("a", work) == 2

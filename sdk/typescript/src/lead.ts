@@ -68,17 +68,15 @@ async function serve<Result>(
   refreshOnRead(scope.signal, () => tenure.loss());
   const reportLoss = (): void => {
     const loss = tenure.loss();
-    if (loss?.endReason !== "RELEASED") report(loss?.endReason ? "standby" : "unreachable", loss);
+    if (tenure.lost) report(loss?.endReason ? "standby" : "unreachable", loss);
   };
   tenure.signal.addEventListener("abort", reportLoss);
-  // Work that releases the lease itself has not lost it.
-  const lost = (): boolean => !lease.held && tenure.loss()?.endReason !== "RELEASED";
   try {
     scope.signal.throwIfAborted();
     report("leading");
     const result = await work(lease, scope.signal);
     if (tenure.jobCompleted) return { result };
-    if (lost()) return undefined;
+    if (tenure.lost) return undefined;
     if (!tenure.grant.jobKey || !lease.held) return { result };
     // Work that returns because it was told to stop has not finished its job.
     cancel.throwIfAborted();
@@ -91,7 +89,7 @@ async function serve<Result>(
       },
     );
   } catch (error) {
-    if (!lost()) throw error;
+    if (!tenure.lost) throw error;
     return undefined;
   } finally {
     // The work's outcome matters more than this one: an unreleased lease lapses by itself.

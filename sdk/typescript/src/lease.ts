@@ -69,7 +69,7 @@ export class Lease implements AsyncDisposable {
     if (this.#released && !completeJob) return;
     // An unreleased lease lapses by itself, but an uncompleted job runs again: that is worth a wait.
     const withinMs = completeJob ? undefined : clamp(this.timeLeftMs, 2000, 5000);
-    this.#tenure.endBecause("it was released", { end_reason: "RELEASED" });
+    this.#tenure.release();
     const request = { name: this.name, generation: this.generation, completeJob };
     await this.#tenure.transport.call(LeaseServiceService.release, request, withinMs);
     this.#released = true;

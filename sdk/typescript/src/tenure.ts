@@ -12,6 +12,7 @@ export class Tenure {
   jobCompleted = false;
   readonly #ended = new Scope();
   #loss: LeaseLostError | undefined;
+  #letGo = false;
   #deadline = -Infinity;
   #renewAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
@@ -36,10 +37,15 @@ export class Tenure {
     return this.loss() ? 0 : Math.max(this.#deadline - now(), 0);
   }
 
+  /** Whether it ended against its holder's will, as it does if another process releases it. */
+  get lost(): boolean {
+    return this.loss() !== undefined && !this.#letGo;
+  }
+
   /** Why the tenure is over, if it is. This reads the clock, because the timer may be late. */
   loss(): LeaseLostError | undefined {
     if (!this.#loss && now() >= this.#deadline) {
-      this.endBecause("no renewal succeeded before its deadline", {}, this.#lastFailure);
+      this.#endBecause("no renewal succeeded before its deadline", {}, this.#lastFailure);
     }
     return this.#loss;
   }
@@ -81,7 +87,12 @@ export class Tenure {
     this.#ended.abort(loss);
   }
 
-  endBecause(why: string, details: Record<string, string>, cause?: unknown): void {
+  release(): void {
+    if (!this.#loss) this.#letGo = true;
+    this.#endBecause("it was released", { end_reason: "RELEASED" });
+  }
+
+  #endBecause(why: string, details: Record<string, string>, cause?: unknown): void {
     const { name, generation } = this.grant;
     const message = `generation ${generation} of lease ${JSON.stringify(name)} is over: ${why}`;
     const all = { generation: String(generation), ...details };
@@ -89,7 +100,7 @@ export class Tenure {
   }
 
   readonly #onClose = (): void => {
-    this.endBecause("the client was closed", {});
+    this.#endBecause("the client was closed", {});
   };
 
   readonly #watchDeadline = (): void => {

@@ -178,3 +178,22 @@ test("closing the client stops the work and ends lead", async (t) => {
   };
   await assert.rejects(client.lead("job", work), { name: "ClosedError", reason: "CLIENT_CLOSED" });
 });
+
+test("a release by another process is a loss, and the work runs again", async (t) => {
+  const { service, client } = await setUp(t);
+  service.renew.next.push(refusal("LEASE_LOST", { end_reason: "RELEASED" }));
+  const generation = await client.lead("job", async (lease) => {
+    if (lease.generation === bigGeneration) await assert.rejects(lease.setValue("here"));
+    return lease.generation;
+  });
+  assert.equal(generation, bigGeneration + 1n);
+});
+
+test("work that releases the lease itself runs once and completes nothing", async (t) => {
+  const { service, client } = await setUp(t);
+  await client.lead("job", (lease) => lease.release(), { jobKey: "today" });
+  assert.deepEqual(
+    service.release.requests.map(({ completeJob }) => completeJob),
+    [false],
+  );
+});

@@ -79,7 +79,7 @@ final class Candidacy<T, X extends Exception> {
     thread.start();
     lease.tenure.ended.thenRun(
         () -> {
-          if (isLost(lease)) {
+          if (lease.tenure.isLost()) {
             thread.interrupt();
             awake.countDown();
           }
@@ -88,7 +88,7 @@ final class Candidacy<T, X extends Exception> {
     boolean cancelled = false;
     try {
       awake.await();
-      if (isLost(lease)) {
+      if (lease.tenure.isLost()) {
         reportLoss(lease.tenure.loss());
       }
     } catch (InterruptedException shutdown) {
@@ -96,7 +96,7 @@ final class Candidacy<T, X extends Exception> {
       thread.interrupt();
       Thread.currentThread().interrupt();
       CompletableFuture.anyOf(done, lease.tenure.ended).join();
-      if (isLost(lease)) {
+      if (lease.tenure.isLost()) {
         reportLoss(lease.tenure.loss());
       }
     }
@@ -121,7 +121,7 @@ final class Candidacy<T, X extends Exception> {
     if (outcome.thrown == null && lease.tenure.jobCompleted) {
       return true;
     }
-    if (isLost(lease)) {
+    if (lease.tenure.isLost()) {
       LOG.log(Level.DEBUG, "the work ended after its lease was lost", outcome.thrown);
       return false;
     }
@@ -140,7 +140,7 @@ final class Candidacy<T, X extends Exception> {
 
   private boolean completeJob(Lease lease, boolean cancelled) throws InterruptedException {
     if (!lease.isHeld()) {
-      return !isLost(lease);
+      return !lease.tenure.isLost();
     }
     // Work that returns because it was told to stop has not finished its job.
     if (cancelled) {
@@ -154,12 +154,6 @@ final class Candidacy<T, X extends Exception> {
       report(Status.STANDBY, lost);
       return false;
     }
-  }
-
-  /** Work that closes the lease itself has not lost it. */
-  private static boolean isLost(Lease lease) {
-    LeaseLostException loss = lease.tenure.loss();
-    return loss != null && loss.endReason() != EndReason.END_REASON_RELEASED;
   }
 
   private void reportContact(LeasedException failure) {

@@ -32,6 +32,7 @@ final class Tenure {
   // Guarded by this, so that no renewal can extend a tenure that someone has seen end.
   private long deadline = -Time.FOREVER;
   private LeaseLostException loss;
+  private boolean letGo;
 
   /** sentAt is when the Acquire was first sent. */
   Tenure(Transport transport, com.leasedhq.leased.v1.Lease grant, long sentAt, Duration guard) {
@@ -64,6 +65,11 @@ final class Tenure {
       end(over("no renewal succeeded before its deadline", "UNSPECIFIED", lastFailure));
     }
     return loss;
+  }
+
+  /** Whether it ended against its holder's will, as it does if another process releases it. */
+  synchronized boolean isLost() {
+    return loss() != null && !letGo;
   }
 
   void ensureHeld() {
@@ -110,7 +116,8 @@ final class Tenure {
     }
   }
 
-  void release() {
+  synchronized void release() {
+    letGo |= loss == null;
     end(over("it was released", "RELEASED", null));
   }
 

@@ -102,4 +102,28 @@ class LeadTest {
         };
     assertThrows(ClosedException.class, () -> service.client.lead("job", job, work));
   }
+
+  @Test
+  void aReleaseByAnotherProcessInterruptsTheWorkWhichRunsAgain() throws Exception {
+    Work<Long, RuntimeException> work =
+        lease -> {
+          if (lease.generation() == BIG_GENERATION) {
+            service.renewals.next(refuse("LEASE_LOST", Map.of("end_reason", "RELEASED")));
+            assertThrows(InterruptedException.class, () -> Thread.sleep(20_000));
+          }
+          return lease.generation();
+        };
+    assertEquals(BIG_GENERATION + 1, service.client.lead("job", job, work));
+  }
+
+  @Test
+  void workThatClosesTheLeaseItselfRunsOnceAndCompletesNothing() throws Exception {
+    Work<Boolean, RuntimeException> work =
+        lease -> {
+          lease.close();
+          return Thread.interrupted();
+        };
+    assertFalse(service.client.lead("job", job.ttl(Duration.ofMinutes(1)), work));
+    assertEquals(List.of(false), completions());
+  }
 }
