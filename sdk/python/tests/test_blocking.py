@@ -106,6 +106,16 @@ def test_work_that_returns_on_stop_leaves_the_job_open(service: Service, client:
     assert [request.complete_job for request in service.requests("Release")] == [False]
 
 
+def test_a_block_that_ends_on_stop_leaves_the_job_open(service: Service, client: leased.Client) -> None:
+    stop = threading.Event()
+    with pytest.raises(leased.StoppedError), client.acquire("a", job_key="today", stop=stop):
+        stop.set()
+    stop.clear()
+    with client.acquire("a", stop=stop):
+        stop.set()
+    assert [request.complete_job for request in service.requests("Release")] == [False, False]
+
+
 def test_an_interrupt_releases(service: Service, client: leased.Client) -> None:
     def work(_: leased.Lease) -> None:
         raise KeyboardInterrupt

@@ -26,7 +26,8 @@ class Lease(BaseLease):
 
     A thread cannot be interrupted, so the work must call `check`, `sleep` or `write` as it goes.
     Leaving a `with` block releases the lease. If the block ended without an error, that completes the job
-    key, or raises LeaseLostError if the lease was lost in the meantime.
+    key, or raises LeaseLostError if the lease was lost in the meantime. If `stop` is set, the job stays
+    open and the block raises StoppedError.
     """
 
     def __init__(self, session: Session, holding: Holding, stop: threading.Event | None) -> None:
@@ -37,7 +38,11 @@ class Lease(BaseLease):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._conclude(finished=kind is None).result()
+        # A block that ends because it saw the event has not finished its job.
+        stopped = kind is None and self._holding.job_open and self._stop is not None and self._stop.is_set()
+        self._conclude(finished=kind is None and not stopped).result()
+        if stopped:
+            raise StoppedError("the stop event is set, so the job stays open")
 
     def check(self) -> None:
         """Raises LeaseLostError if the lease is lost, or StoppedError if `stop` is set. It makes no call."""

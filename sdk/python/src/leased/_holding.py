@@ -83,6 +83,11 @@ class Holding:
         first = self.ended.result()
         return LeaseLostError(str(first), first.details)
 
+    @property
+    def job_open(self) -> bool:
+        """Whether finished work would complete a job key."""
+        return bool(self.terms.job_key) and not self.job_completed and not self.let_go
+
     def check(self) -> None:
         if loss := self.loss:
             raise loss
