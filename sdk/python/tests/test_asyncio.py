@@ -85,3 +85,16 @@ def test_a_cancellation_during_a_loss_still_ends_lead(service: Service) -> None:
 def test_plain_work_is_refused(service: Service) -> None:
     with pytest.raises(leased.InvalidFieldError, match="async function"):
         run(service, lambda client: client.lead("a", print))  # type: ignore[arg-type]
+
+
+def test_lead_stands_again_whatever_lost_work_raises(service: Service) -> None:
+    async def work(lease: Lease) -> None:
+        try:
+            if lease.generation == 1:
+                service.script["Renew"] = [refuse("LEASE_LOST")]
+                await asyncio.Event().wait()
+        finally:
+            raise LookupError(int(lease.generation))
+
+    with pytest.raises(LookupError, match="2"):
+        run(service, lambda client: client.lead("a", work))

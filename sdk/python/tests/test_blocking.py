@@ -189,3 +189,14 @@ def test_a_release_by_another_process_is_a_loss(service: Service, client: leased
         return lease.generation
 
     assert client.lead("a", work) == 2
+
+
+def test_lead_stands_again_whatever_lost_work_raises(service: Service, client: leased.Client) -> None:
+    def work(lease: leased.Lease) -> None:
+        if lease.generation == 1:
+            service.script["Renew"] = [refuse("LEASE_LOST")]
+            eventually(lambda: not lease.held)
+        raise LookupError(int(lease.generation))
+
+    with pytest.raises(LookupError, match="2"):
+        client.lead("a", work)

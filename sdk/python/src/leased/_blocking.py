@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from leased._errors import LeasedError, StoppedError
+from leased._errors import StoppedError
 from leased._fields import DEFAULT_TTL, FOREVER, Seconds, check_seconds, check_terms, invalid
 from leased._holding import Holding
 from leased._operations import Operation, OperationResult
@@ -122,7 +122,7 @@ class Client(BaseClient):
                         if not lease._holding.job_completed:
                             _check_stop(stop)
                         return result
-                except LeasedError as error:
+                except Exception as error:
                     if not lease._stands_again(error):
                         raise
         finally:

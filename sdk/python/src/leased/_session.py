@@ -9,9 +9,9 @@ from bson.int64 import Int64
 
 from leased import _fields
 from leased._campaign import Campaign
-from leased._errors import LeaseLostError, UnavailableError
+from leased._errors import LeaseLostError
 from leased._fields import DEFAULT_RETRY_FOR, Seconds, Terms
-from leased._holding import Holding
+from leased._holding import Holding, log
 from leased._instance import File, Instance, connect
 from leased._loop import Loop
 from leased._operations import Operation, OperationResult, decode_results, encode_write
@@ -218,4 +218,6 @@ class BaseLease:
 
     def _stands_again(self, error: BaseException) -> bool:
         """Whether lead should try for another tenure, after work that ended with this error."""
-        return isinstance(error, LeaseLostError | UnavailableError) and self._holding.was_lost
+        if self._holding.was_lost:
+            log.debug("the work ended after %s was lost", self._holding, exc_info=error)
+        return self._holding.was_lost

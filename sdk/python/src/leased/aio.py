@@ -9,7 +9,6 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar
 
-from leased._errors import LeasedError
 from leased._fields import DEFAULT_TTL, Seconds, check_terms, invalid
 from leased._holding import Holding
 from leased._instance import notify
@@ -129,7 +128,7 @@ class Client(BaseClient):
                 lease = Lease(self._session, await asyncio.wrap_future(self._session.stand(campaign)))
                 try:
                     return await _run(lease, work)
-                except LeasedError as error:
+                except Exception as error:
                     if not lease._stands_again(error):
                         raise
         finally:
