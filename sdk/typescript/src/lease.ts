@@ -20,7 +20,6 @@ export class Lease implements AsyncDisposable {
   /** Aborts, with a LeaseLostError, when the tenure ends. Reading it checks the deadline. */
   readonly signal: AbortSignal;
   readonly #tenure: Tenure;
-  #lastValueChange: Promise<unknown> = Promise.resolve();
   #released = false;
 
   constructor(tenure: Tenure) {
@@ -52,12 +51,10 @@ export class Lease implements AsyncDisposable {
     return write(this.#tenure, [operations].flat(), this.#completes(options));
   }
 
-  /** Changes what the tenure advertises. Calls take effect in order. */
+  /** Changes what the tenure advertises, and returns once this value or a later one is stored. */
   async setValue(value: string): Promise<void> {
     checkValue(value);
-    const change = this.#lastValueChange.then(() => this.#tenure.renew(value));
-    this.#lastValueChange = change.catch(() => undefined);
-    await change;
+    await this.#tenure.setValue(value);
   }
 
   /**

@@ -17,6 +17,8 @@ export class Tenure {
   #renewAt = -Infinity;
   #timer: NodeJS.Timeout | undefined;
   #lastFailure: unknown;
+  #value: string | undefined;
+  #lastRenewal: Promise<unknown> = Promise.resolve();
 
   /** sentAt is when the Acquire was first sent. */
   constructor(
@@ -54,7 +56,7 @@ export class Tenure {
   async start(signal: AbortSignal | undefined): Promise<void> {
     const giveUpAt = now() + toMs(this.grant.ttl);
     while (now() >= this.#renewAt) {
-      const { grant, sentAt } = await this.#send(undefined, () => giveUpAt, signal);
+      const { grant, sentAt } = await this.#send(() => giveUpAt, signal);
       this.#extend(grant, sentAt);
       if (now() < this.#deadline || now() >= giveUpAt) break;
     }
@@ -66,9 +68,22 @@ export class Tenure {
     void this.#keepRenewing();
   }
 
-  async renew(value?: string): Promise<void> {
+  /** Every later renewal carries the value too, which repairs an older copy that lands late. */
+  setValue(value: string): Promise<void> {
+    this.#value = value;
+    return this.#renew();
+  }
+
+  /** Renewals take turns, so that one with an older value does not overtake a newer one. */
+  #renew(): Promise<void> {
+    const renewal = this.#lastRenewal.then(() => this.#renewNow());
+    this.#lastRenewal = renewal.catch(() => undefined);
+    return renewal;
+  }
+
+  async #renewNow(): Promise<void> {
     try {
-      const { grant, sentAt } = await this.#send(value, () => Infinity, this.signal);
+      const { grant, sentAt } = await this.#send(() => Infinity, this.signal);
       // A reply that comes after the deadline is too late: the work may have seen the loss.
       this.signal.throwIfAborted();
       this.#extend(grant, sentAt);
@@ -111,7 +126,7 @@ export class Tenure {
     while (!this.loss()) {
       await sleep(this.#renewAt - now(), this.signal);
       try {
-        await this.renew();
+        await this.#renew();
       } catch (error) {
         // A refusal such as UNAUTHENTICATED may be put right in time. Only the end stops this loop.
         this.#lastFailure = error;
@@ -121,14 +136,13 @@ export class Tenure {
   }
 
   #send(
-    value: string | undefined,
     until: () => number,
     signal: AbortSignal | undefined,
   ): Promise<Renewal> {
     const onFailure = (error: unknown): void => {
       this.#lastFailure = error;
     };
-    return renew(this.transport, this.grant, value, { until, signal, onFailure });
+    return renew(this.transport, this.grant, this.#value, { until, signal, onFailure });
   }
 
   #extend(grant: Grant, sentAt: number): void {

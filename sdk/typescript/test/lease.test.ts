@@ -197,3 +197,12 @@ test("work that releases the lease itself runs once and completes nothing", asyn
     [false],
   );
 });
+
+test("every renewal repeats the latest value", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job", { ttlMs: 6000 });
+  await Promise.all([lease.setValue("old"), lease.setValue("new")]);
+  const seen = service.renew.requests.length;
+  await eventually(() => service.renew.requests.length > seen);
+  assert.equal(service.renew.requests.at(-1)?.value, "new");
+});

@@ -6,8 +6,6 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.locks.Lock;
-import java.util.concurrent.locks.ReentrantLock;
 import org.bson.codecs.configuration.CodecRegistry;
 
 /** One tenure. It renews itself until it is closed or lost, and is safe for many threads. */
@@ -16,7 +14,6 @@ public final class Lease implements AutoCloseable {
 
   final Tenure tenure;
   private final CodecRegistry codecs;
-  private final Lock valueChange = new ReentrantLock(true);
   private volatile boolean released;
 
   Lease(Tenure tenure, CodecRegistry codecs) {
@@ -82,15 +79,9 @@ public final class Lease implements AutoCloseable {
     return new FencedWrite(tenure, operations, codecs, true).send();
   }
 
-  /** Changes what the tenure advertises. */
+  /** Changes what the tenure advertises, and returns once this value or a later one is stored. */
   public void setValue(String value) throws InterruptedException {
-    var request = tenure.renewal().setValue(Fields.value(value));
-    valueChange.lockInterruptibly();
-    try {
-      tenure.renew(request);
-    } finally {
-      valueChange.unlock();
-    }
+    tenure.setValue(Fields.value(value));
   }
 
   /**

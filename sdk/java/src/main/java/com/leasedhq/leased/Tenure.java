@@ -8,6 +8,8 @@ import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Semaphore;
 import java.util.function.LongSupplier;
 
 /**
@@ -26,6 +28,7 @@ final class Tenure {
 
   private final Duration guard;
   private final CountDownLatch running = new CountDownLatch(1);
+  private final Semaphore renewNow = new Semaphore(0);
   private volatile long renewAt;
   private volatile RuntimeException lastFailure;
 
@@ -33,6 +36,8 @@ final class Tenure {
   private long deadline = -Time.FOREVER;
   private LeaseLostException loss;
   private boolean letGo;
+  private String value;
+  private CompletableFuture<Void> nextRenewal = new CompletableFuture<>();
 
   /** sentAt is when the Acquire was first sent. */
   Tenure(Transport transport, com.leasedhq.leased.v1.Lease grant, long sentAt, Duration guard) {
@@ -46,7 +51,7 @@ final class Tenure {
   void start() throws InterruptedException {
     long giveUpAt = Time.now() + Time.of(grant.getTtl());
     while (Time.now() >= renewAt) {
-      if (extend(send(renewal(), () -> giveUpAt)) > Time.now() || Time.now() >= giveUpAt) {
+      if (extend(send(() -> giveUpAt)) > Time.now() || Time.now() >= giveUpAt) {
         break;
       }
     }
@@ -85,14 +90,32 @@ final class Tenure {
     return loss() == null ? Math.max(deadline - Time.now(), 0) : 0;
   }
 
-  RenewRequest.Builder renewal() {
-    return RenewRequest.newBuilder().setName(grant.getName()).setGeneration(grant.getGeneration());
+  /** Every later renewal carries the value too, which repairs an older copy that lands late. */
+  void setValue(String next) throws InterruptedException {
+    CompletableFuture<Void> stored;
+    synchronized (this) {
+      value = next;
+      stored = nextRenewal;
+      renewNow.release();
+    }
+    try {
+      CompletableFuture.anyOf(stored, ended).get();
+    } catch (ExecutionException refused) {
+      throw (RuntimeException) refused.getCause();
+    }
+    ensureHeld();
   }
 
-  void renew(RenewRequest.Builder request) throws InterruptedException {
-    ensureHeld();
+  private synchronized RenewRequest renewal() {
+    RenewRequest.Builder request =
+        RenewRequest.newBuilder().setName(grant.getName()).setGeneration(grant.getGeneration());
+    return (value == null ? request : request.setValue(value)).build();
+  }
+
+  private void renew() {
     try {
-      Renewal.Answer renewal = send(request, () -> loss() == null ? Time.FOREVER : 0);
+      Renewal.Answer renewal =
+          Threads.uninterruptibly(() -> send(() -> loss() == null ? Time.FOREVER : 0));
       synchronized (this) {
         ensureHeld();
         extend(renewal);
@@ -112,6 +135,7 @@ final class Tenure {
       loss = why;
       transport.tenures.remove(this);
       running.countDown();
+      renewNow.release();
       ended.complete(why);
     }
   }
@@ -145,22 +169,31 @@ final class Tenure {
   }
 
   private void keepRenewing() {
-    while (!Threads.uninterruptibly(() -> running.await(renewAt - Time.now(), NANOSECONDS))) {
+    while (true) {
+      Threads.uninterruptibly(() -> renewNow.tryAcquire(renewAt - Time.now(), NANOSECONDS));
+      CompletableFuture<Void> outcome;
+      synchronized (this) {
+        if (loss() != null) {
+          return;
+        }
+        renewNow.drainPermits();
+        outcome = nextRenewal;
+        nextRenewal = new CompletableFuture<>();
+      }
       try {
-        renew(renewal());
-      } catch (InterruptedException stray) {
-        // Nothing of ours interrupts this thread, and only the end of the tenure may stop it.
+        renew();
+        outcome.complete(null);
       } catch (RuntimeException failure) {
         // A refusal such as UNAUTHENTICATED may be put right in time.
         lastFailure = failure;
         renewAt = Time.now() + Time.jitter(Time.of(grant.getRenewAfter()) / 2);
+        outcome.completeExceptionally(failure);
       }
     }
   }
 
-  private Renewal.Answer send(RenewRequest.Builder request, LongSupplier until)
-      throws InterruptedException {
-    try (Renewal renewal = new Renewal(request.build(), Time.of(grant.getTtl()))) {
+  private Renewal.Answer send(LongSupplier until) throws InterruptedException {
+    try (Renewal renewal = new Renewal(renewal(), Time.of(grant.getTtl()))) {
       return transport.retry(
           grant.getName(), until, failure -> lastFailure = failure, renewal::attempt);
     }

@@ -161,4 +161,23 @@ class LeaseTest {
     lease.close();
     assertEquals(1, service.releases.requests.size());
   }
+
+  @Test
+  void everyRenewalRepeatsTheLatestValue() throws Exception {
+    Lease lease = acquire(6000);
+    lease.setValue("old");
+    lease.setValue("new");
+    int seen = service.renewals.requests.size();
+    eventually(() -> service.renewals.requests.size() > seen);
+    assertEquals("new", service.renewals.requests.get(seen).getValue());
+  }
+
+  @Test
+  void aRefusedValueIsReportedAndTheTenureGoesOn() throws Exception {
+    Lease lease = acquire(600_000);
+    service.renewals.next(refuse("NOT_ALLOWED"));
+    assertThrows(LeasedException.class, () -> lease.setValue("here"));
+    lease.setValue("there");
+    assertTrue(lease.isHeld());
+  }
 }
