@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from service import Service, eventually, hang, refuse
 
@@ -142,6 +143,55 @@ def test_a_denied_retry_leaves_the_outcome_unknown(
     service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse(reason)]
     with client.acquire("a") as lease, pytest.raises(leased.UnavailableError, match="may have applied"):
         lease.write(INSERT)
+
+
+def test_a_refusal_after_a_shed_copy_is_definite(service: Service, client: leased.Client) -> None:
+    service.script["FencedWrite"] = [refuse("OVERLOADED"), refuse("WRITE_REJECTED")]
+    with client.acquire("a") as lease, pytest.raises(leased.WriteRejectedError):
+        lease.write(INSERT)
+
+
+def test_a_shed_retry_leaves_the_outcome_unknown(service: Service, client: leased.Client) -> None:
+    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse("OVERLOADED", retry_after_ms="60000")]
+    with client.acquire("a") as lease, pytest.raises(leased.UnavailableError) as raised:
+        lease.write(INSERT)
+    assert not isinstance(raised.value, leased.OverloadedError)
+
+
+def test_an_unfamiliar_failure_leaves_the_outcome_unknown(service: Service, client: leased.Client) -> None:
+    service.script["FencedWrite"] = [refuse("FROM_THE_FUTURE")]
+    with client.acquire("a") as lease, pytest.raises(leased.UnavailableError):
+        lease.write(INSERT)
+
+
+def test_a_write_cut_short_by_closing_is_unknown(service: Service, client: leased.Client) -> None:
+    lease = client.acquire("a")
+    service.script["FencedWrite"] = [hang]
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(lease.write, INSERT)
+        eventually(lambda: service.requests("FencedWrite"))
+        client.close()
+        assert isinstance(writing.exception(), leased.UnavailableError)
+
+
+def test_a_write_is_not_sent_again_after_the_machine_slept(
+    service: Service, client: leased.Client, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def sleep_for_an_hour(context: grpc.ServicerContext) -> None:
+        wall = time.time
+        monkeypatch.setattr(time, "time", lambda: wall() + 3600)
+        refuse("STORE_UNAVAILABLE")(context)
+
+    service.script["FencedWrite"] = [sleep_for_an_hour]
+    with client.acquire("a") as lease, pytest.raises(leased.UnavailableError):
+        lease.write(INSERT)
+    assert len(service.requests("FencedWrite")) == 1
+
+
+def test_a_denied_retry_leaves_a_completion_unknown(service: Service, client: leased.Client) -> None:
+    service.script["Release"] = [refuse("STORE_UNAVAILABLE"), refuse("NOT_ALLOWED")]
+    with pytest.raises(leased.UnavailableError):
+        client.acquire("a", job_key="today").release(complete_job=True)
 
 
 def test_a_call_gives_up_after_retry_for(service: Service) -> None:

@@ -1,9 +1,11 @@
+import { commit } from "./commit.js";
 import { invalidField, isTransient } from "./errors.js";
 import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import type { Operation, OperationResult } from "./operations.js";
 import { checkValue } from "./options.js";
 import type { Tenure } from "./tenure.js";
 import { clamp } from "./time.js";
+import { attemptMs } from "./transport.js";
 import { write } from "./write.js";
 
 export interface CompleteOptions {
@@ -59,16 +61,21 @@ export class Lease implements AsyncDisposable {
 
   /**
    * Ends the tenure. Call it once the work has stopped, even after a loss: it lets the successor of
-   * a revoked holder start early. With completeJob, LeaseLostError means that the job is not complete.
+   * a revoked holder start early. With completeJob, LeaseLostError means that the job is not complete,
+   * and UnavailableError that it may be.
    */
   async release(options: CompleteOptions = {}): Promise<void> {
     const completeJob = this.#completes(options);
     if (this.#released && !completeJob) return;
-    // An unreleased lease lapses by itself, but an uncompleted job runs again: that is worth a wait.
-    const withinMs = completeJob ? undefined : clamp(this.timeLeftMs, 2000, 5000);
+    // Past its deadline the lease is about to lapse anyway.
+    const withinMs = clamp(this.timeLeftMs, 2000, 5000);
     this.#tenure.release();
+    const { transport } = this.#tenure;
+    const method = LeaseServiceService.release;
     const request = { name: this.name, generation: this.generation, completeJob };
-    await this.#tenure.transport.call(LeaseServiceService.release, request, withinMs);
+    if (completeJob) await commit("the job's completion", transport, method, request, attemptMs);
+    else await transport.call(method, request, withinMs);
+    this.#tenure.jobCompleted ||= completeJob;
     this.#released = true;
   }
 

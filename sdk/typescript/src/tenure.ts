@@ -8,7 +8,7 @@ import { jitter, now, sleep, toMs } from "./time.js";
 import type { Transport } from "./transport.js";
 
 export class Tenure {
-  /** Whether a write has completed the job key. */
+  /** Whether a write or a release has completed the job key. */
   jobCompleted = false;
   readonly #ended = new Scope();
   #loss: LeaseLostError | undefined;

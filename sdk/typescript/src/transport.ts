@@ -8,6 +8,8 @@ import { clamp, jitter, now, sleep } from "./time.js";
 
 /** Longer than the 3 s for which a dead instance can hold up a live one. */
 export const attemptMs = 4000;
+/** Half the time for which the service remembers a request id. */
+export const maxRetryForMs = 300_000;
 /** How long an instance that failed stays last in line. */
 const penaltyMs = 30_000;
 
@@ -29,7 +31,7 @@ export class Transport {
       throw invalidField("endpoints", "must be an array of at least one HOST:PORT");
     }
     this.retryForMs = options.retryForMs ?? 30_000;
-    checkRange("retry_for", this.retryForMs, 1, 300_000);
+    checkRange("retry_for", this.retryForMs, 1, maxRetryForMs);
     this.#instances = endpoints.map((address) => new Instance(address, options));
   }
 

@@ -1,36 +1,16 @@
-// Sends a fenced write until its outcome is known, or says that it is not.
+// Encodes and sends a fenced write.
 
 import { randomUUID } from "node:crypto";
 
-import {
-  invalidField,
-  LeasedError,
-  LeaseLostError,
-  type Reason,
-  unavailable,
-  UnavailableError,
-} from "./errors.js";
+import { commit } from "./commit.js";
+import { invalidField, LeaseLostError } from "./errors.js";
 import { FencedWriteRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { decodeResult, type Operation, type OperationResult } from "./operations.js";
 import type { Tenure } from "./tenure.js";
-import { now } from "./time.js";
 
 /** A write may run for 5 s, after 3 s behind a dead instance's transaction. */
 const writeAttemptMs = 8000;
-/** How long the service is sure to remember a request id, less a margin. */
-const receiptMs = 9 * 60_000;
 const maxBytes = 4 << 20;
-
-/**
- * The refusals that come after a look at the receipts, and so cover every copy of the request.
- * Any other, such as NOT_ALLOWED, says nothing about an earlier copy whose reply was lost.
- */
-const final: readonly Reason[] = [
-  "STALE_GENERATION",
-  "EXPECTATION_FAILED",
-  "DUPLICATE_KEY",
-  "WRITE_TIMEOUT",
-];
 
 export async function write(
   tenure: Tenure,
@@ -48,24 +28,14 @@ export async function write(
   const method = { ...LeaseServiceService.fencedWrite, requestSerialize: () => request };
   tenure.signal.throwIfAborted();
 
-  const startedAt = now();
-  // It goes on past the end of the tenure, because a replay still returns the first result.
-  const until = (): number => startedAt + tenure.transport.retryForMs;
-  const earlier = { mayHaveApplied: false };
   try {
-    const reply = await tenure.transport.retry(name, { until }, (instance, signal) =>
-      instance.call(method, undefined, writeAttemptMs, signal).catch((error: unknown) => {
-        if (error instanceof UnavailableError || signal.aborted) earlier.mayHaveApplied = true;
-        throw error;
-      }),
-    );
+    // It goes on past the end of the tenure, because a replay still returns the first result.
+    const reply = await commit("the write", tenure.transport, method, { name }, writeAttemptMs);
     tenure.jobCompleted ||= completeJob;
     return reply.results.map(decodeResult);
   } catch (error) {
     if (error instanceof LeaseLostError) tenure.end(error);
-    if (!earlier.mayHaveApplied || !(error instanceof LeasedError)) throw error;
-    if (final.includes(error.reason) && now() - startedAt < receiptMs) throw error;
-    throw unavailable(`the write may or may not have been applied: ${error.message}`, error);
+    throw error;
   }
 }
 

@@ -65,3 +65,28 @@ test("a write cut short by closing the client is unknown, not refused", async (t
   client.close();
   await assert.rejects(writing, UnavailableError);
 });
+
+test("an unfamiliar failure leaves the outcome unknown", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(refusal("FROM_THE_FUTURE"));
+  await assert.rejects(lease.write(insert), UnavailableError);
+});
+
+test("a write is not sent again after the machine slept", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(refusal("STORE_UNAVAILABLE"));
+  const writing = lease.write(insert);
+  const anHourOn = Date.now() + 3_600_000;
+  t.mock.method(Date, "now", () => anHourOn);
+  await assert.rejects(writing, UnavailableError);
+  assert.equal(service.write.requests.length, 1);
+});
+
+test("a denied retry leaves a job's completion unknown", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job", { jobKey: "today" });
+  service.release.next.push(refusal("STORE_UNAVAILABLE"), refusal("NOT_ALLOWED"));
+  await assert.rejects(lease.release({ completeJob: true }), UnavailableError);
+});

@@ -9,15 +9,8 @@ from concurrent.futures import Future
 
 from google.protobuf.duration_pb2 import Duration
 
-from leased._errors import (
-    InvalidFieldError,
-    LeasedError,
-    LeaseLostError,
-    NotAllowedError,
-    UnauthenticatedError,
-    UnavailableError,
-    WriteRejectedError,
-)
+from leased._commit import commit
+from leased._errors import LeasedError, LeaseLostError, UnavailableError
 from leased._fields import Terms, invalid
 from leased._instance import Instance
 from leased._loop import abandon
@@ -108,23 +101,14 @@ class Holding:
 
     async def write(self, request: api.FencedWriteRequest) -> api.FencedWriteResponse:
         self.check()
-        attempts = 0
-
-        async def attempt(instance: Instance) -> api.FencedWriteResponse:
-            nonlocal attempts
-            attempts += 1
-            return await instance.call(instance.writes.FencedWrite, request, _WRITE_ATTEMPT_LIMIT)
-
         try:
             # Retries go on after a loss: only the receipt can tell whether the first copy applied.
-            response = await self._route.retry(attempt, self._retry_for)
-        except (UnauthenticatedError, NotAllowedError, WriteRejectedError, InvalidFieldError) as error:
-            # An instance can refuse these without looking for the receipt of an earlier copy.
-            if attempts > 1:
-                raise UnavailableError(
-                    f"the write may have applied; its retry was refused: {error}"
-                ) from error
-            raise
+            response = await commit(
+                "the write",
+                lambda instance: instance.call(instance.writes.FencedWrite, request, _WRITE_ATTEMPT_LIMIT),
+                self._route,
+                self._retry_for,
+            )
         except LeaseLostError as error:
             self.lose(error)
             raise
@@ -145,15 +129,19 @@ class Holding:
                     self.ended.set_result(LeaseLostError(f"{self} was released", {"end_reason": "RELEASED"}))
             for task in self._tasks:
                 task.cancel()
-            # Past its deadline the lease is about to lapse anyway. A completion is worth more patience.
-            useful_for = max(self._deadline - time.monotonic(), _SHORTEST_RELEASE)
             request = api.ReleaseRequest(
                 name=self.terms.name, generation=self.generation, complete_job=complete_job
             )
-            await self._route.retry(
-                lambda instance: instance.call(instance.leases.Release, request, ATTEMPT_LIMIT),
-                self._retry_for if complete_job else min(useful_for, self._retry_for),
-            )
+
+            async def send(instance: Instance) -> None:
+                await instance.call(instance.leases.Release, request, ATTEMPT_LIMIT)
+
+            if complete_job:
+                await commit("the job's completion", send, self._route, self._retry_for)
+            else:
+                # Past its deadline the lease is about to lapse anyway.
+                useful_for = max(self._deadline - time.monotonic(), _SHORTEST_RELEASE)
+                await self._route.retry(send, min(useful_for, self._retry_for))
             self._released = True
             self.job_completed |= complete_job
             log.info("%s released", self)

@@ -91,7 +91,8 @@ public final class ClientBuilder {
    * election, and at most 5 minutes. It does not limit lead, renewals, watches or a wait.
    */
   public ClientBuilder retryFor(Duration duration) {
-    retryFor = Fields.range("retry_for", duration, Duration.ofMillis(1), Duration.ofMinutes(5));
+    Duration most = Duration.ofNanos(Transport.MAX_RETRY_FOR);
+    retryFor = Fields.range("retry_for", duration, Duration.ofMillis(1), most);
     return this;
   }
 

@@ -92,8 +92,11 @@ public final class Lease implements AutoCloseable {
    */
   public void completeJob() {
     requireJobKey();
-    // A job that is not marked complete runs again, which is worth a longer wait than a release.
-    release(true, tenure.transport.retryFor);
+    tenure.release();
+    var method = LeaseServiceGrpc.getReleaseMethod();
+    new Commit<>(tenure.transport, method, release(true), Transport.ATTEMPT)
+        .send(name(), "the job's completion");
+    released = true;
     tenure.jobCompleted = true;
   }
 
@@ -105,7 +108,11 @@ public final class Lease implements AutoCloseable {
   public void close() {
     try {
       if (!released) {
-        release(false, Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, 5 * Time.SECOND));
+        long within = Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, 5 * Time.SECOND);
+        tenure.release();
+        tenure.transport.callUninterruptibly(
+            name(), LeaseServiceGrpc.getReleaseMethod(), release(false), within);
+        released = true;
       }
     } catch (LeasedException failure) {
       LOG.log(
@@ -116,17 +123,12 @@ public final class Lease implements AutoCloseable {
     }
   }
 
-  private void release(boolean completeJob, long within) {
-    tenure.release();
-    ReleaseRequest request =
-        ReleaseRequest.newBuilder()
-            .setName(name())
-            .setGeneration(generation())
-            .setCompleteJob(completeJob)
-            .build();
-    tenure.transport.callUninterruptibly(
-        name(), LeaseServiceGrpc.getReleaseMethod(), request, within);
-    released = true;
+  private ReleaseRequest release(boolean completeJob) {
+    return ReleaseRequest.newBuilder()
+        .setName(name())
+        .setGeneration(generation())
+        .setCompleteJob(completeJob)
+        .build();
   }
 
   private void requireJobKey() {

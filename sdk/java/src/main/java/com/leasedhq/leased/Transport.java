@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import io.grpc.MethodDescriptor;
+import java.time.Clock;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Set;
@@ -17,6 +18,9 @@ final class Transport {
   /** Longer than the 3 s for which a dead instance can hold up a live one. */
   static final long ATTEMPT = 4 * Time.SECOND;
 
+  /** Half the time for which the service remembers a request id. */
+  static final long MAX_RETRY_FOR = 5 * 60 * Time.SECOND;
+
   /** How long an instance that failed stays last in line. */
   private static final long PENALTY = 30 * Time.SECOND;
 
@@ -25,6 +29,9 @@ final class Transport {
 
   /** How long a call goes on trying when no TTL or wait bounds it. */
   final long retryFor;
+
+  /** Only tests replace it. */
+  volatile Clock wallClock = Clock.systemUTC();
 
   private final List<Instance> instances;
   private final CountDownLatch open = new CountDownLatch(1);

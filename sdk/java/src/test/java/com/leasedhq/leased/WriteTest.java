@@ -3,6 +3,8 @@ package com.leasedhq.leased;
 import static com.leasedhq.leased.ScriptedService.*;
 import static org.junit.jupiter.api.Assertions.*;
 
+import java.time.Clock;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import org.bson.Document;
@@ -75,5 +77,31 @@ class WriteTest {
           return false;
         });
     assertThrows(UnavailableException.class, () -> lease.write(insert));
+  }
+
+  @Test
+  void anUnfamiliarFailureLeavesTheOutcomeUnknown() throws Exception {
+    Lease lease = acquire();
+    service.writes.next(refuse("FROM_THE_FUTURE"));
+    assertThrows(UnavailableException.class, () -> lease.write(insert));
+  }
+
+  @Test
+  void aWriteIsNotSentAgainAfterTheMachineSlept() throws Exception {
+    Lease lease = acquire();
+    service.writes.next(
+        call -> {
+          lease.tenure.transport.wallClock = Clock.offset(Clock.systemUTC(), Duration.ofHours(1));
+          return refuse("STORE_UNAVAILABLE").before(call);
+        });
+    assertThrows(UnavailableException.class, () -> lease.write(insert));
+    assertEquals(1, service.writes.requests.size());
+  }
+
+  @Test
+  void aDeniedRetryLeavesACompletionUnknown() throws Exception {
+    Lease lease = service.client.acquire("job", LeaseOptions.defaults().jobKey("today"));
+    service.releases.next(refuse("STORE_UNAVAILABLE"), refuse("NOT_ALLOWED"));
+    assertThrows(UnavailableException.class, lease::completeJob);
   }
 }
