@@ -1,3 +1,4 @@
+import socket
 import uuid
 from datetime import timedelta
 from typing import Any
@@ -59,6 +60,14 @@ def test_bad_settings_are_refused(settings: dict[str, Any], field: str) -> None:
         leased.Client(**settings)
     assert raised.value.field == field
     assert "secret" not in str(raised.value)
+
+
+def test_a_plain_text_credential_bypasses_the_proxy(service: Service, monkeypatch: pytest.MonkeyPatch) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as silent_proxy:
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{silent_proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_grpc_proxy", "leased.invalid")
+        with leased.Client(service.endpoint, credential="secret", retry_for=5) as client:
+            client.get("a")
 
 
 def endless() -> dict[str, Any]:

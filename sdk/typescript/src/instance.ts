@@ -1,5 +1,7 @@
 // The connections to one leased process.
 
+import { isIPv4 } from "node:net";
+
 import * as grpc from "@grpc/grpc-js";
 
 import { invalidField } from "./errors.js";
@@ -51,6 +53,7 @@ export class Instance {
   // Writes and watches have a connection of their own, so that no renewal queues behind them.
   readonly #connections = new Map<"control" | "data", { client: grpc.Client; madeAt: number }>();
   readonly #credentials: grpc.ChannelCredentials;
+  readonly #options: grpc.ChannelOptions;
 
   constructor(
     readonly address: string,
@@ -60,11 +63,14 @@ export class Instance {
     if (!host || Number(port) < 1 || Number(port) > 65_535) {
       throw invalidField("endpoints", `must each be HOST:PORT, not ${JSON.stringify(address)}`);
     }
+    const loopback = isIPv4(host) ? host.startsWith("127.") : ["localhost", "[::1]"].includes(host);
+    // gRPC would send even loopback calls, and so a plain-text credential, to http_proxy.
+    this.#options = { ...channelOptions, "grpc.enable_http_proxy": loopback ? 0 : 1 };
     if (credential !== undefined) {
       if (!/^[!-~]+$/.test(credential)) {
         throw invalidField("credential", "must be printable ASCII with no spaces or line breaks");
       }
-      if (!tls && !/^(localhost|127(\.\d+){3}|\[::1\])$/.test(host)) {
+      if (!tls && !loopback) {
         throw invalidField("credential", `needs TLS to be sent to ${address}`);
       }
       this.#metadata.set("authorization", `Bearer ${credential}`);
@@ -135,7 +141,7 @@ export class Instance {
     if (current && this.failedAt < current.madeAt + redialMs) return current.client;
     // Calls that are under way on the old connection go on.
     current?.client.close();
-    const client = new grpc.Client(`dns:${this.address}`, this.#credentials, channelOptions);
+    const client = new grpc.Client(`dns:${this.address}`, this.#credentials, this.#options);
     this.#connections.set(lane, { client, madeAt: now() });
     return client;
   }

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { deserialize } from "bson";
 
 import { Client, FencedCollection } from "../src/index.js";
-import { setUp } from "./service.js";
+import { Service, setUp } from "./service.js";
 
 const payments = new FencedCollection("bank", "payments");
 
@@ -18,6 +18,7 @@ test("bad input is refused by field before anything is sent", async (t) => {
     ["endpoints", () => new Client(["http://localhost:7420"])],
     ["credential", () => new Client(["localhost:7420"], { credential: "secret\n" })],
     ["credential", () => new Client(["leased.invalid:7420"], { credential: "secret" })],
+    ["credential", () => new Client(["127.0.0.256:7420"], { credential: "secret" })],
     ["tls", () => new Client(["localhost:7420"], { tls: { ca: "ca.pem" } })],
     ["name", () => client.acquire("")],
     ["name", () => client.acquire("a\nb")],
@@ -55,4 +56,15 @@ test("an undefined value does not widen a filter to every document", () => {
   const filter = payments.deleteMany({ _id: undefined }).delete?.filter?.bson;
   assert.ok(filter);
   assert.deepEqual(deserialize(filter), { _id: null });
+});
+
+test("a plain-text credential bypasses the proxy", async (t) => {
+  const service = new Service();
+  const endpoint = await service.listen(t);
+  const environment = process.env;
+  t.after(() => (process.env = environment));
+  // This is no proxy, so a call that went through it would fail.
+  process.env = { grpc_proxy: `http://${await new Service().listen(t)}` };
+  using client = new Client([endpoint], { credential: "secret", retryForMs: 5000 });
+  await client.acquire("job");
 });

@@ -77,11 +77,13 @@ class Instance:
     def __init__(self, endpoint: str, tls: grpc.ChannelCredentials | None, credential: str | None) -> None:
         self.endpoint = endpoint
         self.metadata = (("authorization", f"Bearer {credential}"),) if credential else ()
+        # gRPC would send even loopback calls, and so a plain-text credential, to the proxy in http_proxy.
+        options = (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not _is_loopback(endpoint))))
         # Writes get their own connection, so that a renewal never queues behind megabytes of them.
         self._channels = [
-            grpc.secure_channel(f"dns:///{endpoint}", tls, _CHANNEL_OPTIONS)
+            grpc.secure_channel(f"dns:///{endpoint}", tls, options)
             if tls
-            else grpc.insecure_channel(f"dns:///{endpoint}", _CHANNEL_OPTIONS)
+            else grpc.insecure_channel(f"dns:///{endpoint}", options)
             for _ in range(2)
         ]
         self.leases = LeaseServiceStub(self._channels[0])

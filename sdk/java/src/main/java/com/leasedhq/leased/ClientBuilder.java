@@ -20,7 +20,6 @@ import org.bson.conversions.Bson;
 public final class ClientBuilder {
   private static final Pattern ENDPOINT =
       Pattern.compile("([\\w.-]+|\\[[\\p{XDigit}:.]+]):([1-9]\\d{0,4})");
-  private static final Pattern LOOPBACK = Pattern.compile("(localhost|127(\\.\\d+){3}|\\[::1]):.*");
   private static final Metadata.Key<String> AUTHORIZATION =
       Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
 
@@ -107,7 +106,7 @@ public final class ClientBuilder {
     Metadata headers = new Metadata();
     if (credential != null) {
       for (String endpoint : endpoints) {
-        if (tls == null && !LOOPBACK.matcher(endpoint).matches()) {
+        if (tls == null && !Instance.isLoopback(endpoint)) {
           throw new InvalidFieldException("credential", "needs TLS to be sent to " + endpoint);
         }
       }

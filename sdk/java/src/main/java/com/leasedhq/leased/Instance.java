@@ -13,6 +13,7 @@ import io.grpc.ConnectivityState;
 import io.grpc.Context;
 import io.grpc.Grpc;
 import io.grpc.ManagedChannel;
+import io.grpc.ManagedChannelBuilder;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.protobuf.ProtoUtils;
@@ -20,6 +21,7 @@ import io.grpc.stub.ClientCalls;
 import io.grpc.stub.MetadataUtils;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.regex.Pattern;
 
 /** The connections to one leased process. */
 final class Instance {
@@ -43,6 +45,9 @@ final class Instance {
   private static final long REDIAL = 2 * Time.SECOND;
 
   private static final long RECONNECT_INTERVAL = 250 * Time.MILLISECOND;
+
+  private static final Pattern LOOPBACK =
+      Pattern.compile("(localhost|127(\\.(25[0-5]|(2[0-4]|1\\d|[1-9])?\\d)){3}|\\[::1]):\\d+");
 
   final String address;
 
@@ -88,10 +93,19 @@ final class Instance {
     data = connect(address, credentials, headers);
   }
 
+  static boolean isLoopback(String address) {
+    return LOOPBACK.matcher(address).matches();
+  }
+
   private static Connection connect(
       String address, ChannelCredentials credentials, Metadata headers) {
+    ManagedChannelBuilder<?> builder = Grpc.newChannelBuilder("dns:///" + address, credentials);
+    if (isLoopback(address)) {
+      // A proxy would see the credential, which may go to loopback in plain text.
+      builder.proxyDetector(target -> null);
+    }
     ManagedChannel channel =
-        Grpc.newChannelBuilder("dns:///" + address, credentials)
+        builder
             .intercept(MetadataUtils.newAttachHeadersInterceptor(headers))
             // Replies only complete futures, so they need no pool, which others could exhaust.
             .directExecutor()

@@ -3,6 +3,10 @@ package com.leasedhq.leased;
 import static com.leasedhq.leased.ScriptedService.*;
 import static org.junit.jupiter.api.Assertions.*;
 
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ProxySelector;
+import java.net.ServerSocket;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -29,6 +33,8 @@ class InputTest {
     assertInvalid(
         "credential",
         () -> LeasedClient.builder("leased.invalid:7420").credential("secret").build());
+    assertInvalid(
+        "credential", () -> LeasedClient.builder("127.0.0.256:7420").credential("secret").build());
     assertInvalid(
         "tls_ca", () -> LeasedClient.builder("localhost:7420").tlsCa(Path.of("missing.pem")));
     assertInvalid(
@@ -65,5 +71,19 @@ class InputTest {
     assertInvalid("complete_job", lease::completeJob);
     assertTrue(lease.isHeld());
     assertEquals(List.of(), service.writes.requests);
+  }
+
+  @Test
+  void aPlainTextCredentialBypassesTheProxy() throws Exception {
+    ProxySelector usual = ProxySelector.getDefault();
+    ClientBuilder builder = LeasedClient.builder(service.endpoint()).credential("secret");
+    try (ServerSocket silentProxy = new ServerSocket(0, 1, InetAddress.getLoopbackAddress());
+        LeasedClient client = builder.retryFor(Duration.ofSeconds(5)).build()) {
+      ProxySelector.setDefault(
+          ProxySelector.of((InetSocketAddress) silentProxy.getLocalSocketAddress()));
+      client.get("job");
+    } finally {
+      ProxySelector.setDefault(usual);
+    }
   }
 }

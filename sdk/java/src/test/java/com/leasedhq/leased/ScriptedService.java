@@ -98,6 +98,10 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
     }
   }
 
+  String endpoint() {
+    return "127.0.0.1:" + server.getPort();
+  }
+
   @Override
   public void beforeEach(ExtensionContext context) throws IOException, InterruptedException {
     server =
@@ -105,7 +109,7 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
             .addService(this)
             .build()
             .start();
-    client = LeasedClient.builder("127.0.0.1:" + server.getPort()).build();
+    client = LeasedClient.builder(endpoint()).build();
     // Connecting and loading classes would otherwise count against the first short TTL.
     client.get("warm");
   }
