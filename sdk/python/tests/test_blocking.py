@@ -250,3 +250,9 @@ def test_lead_stands_again_whatever_lost_work_raises(service: Service, client: l
 
     with pytest.raises(LookupError, match="2"):
         client.lead("a", work)
+
+
+def test_an_endless_wait_that_is_cut_short_begins_again(service: Service, client: leased.Client) -> None:
+    service.script["Acquire"] = [refuse("LEASE_HELD")]
+    with client.acquire("a", wait=leased.FOREVER) as lease:
+        assert lease.generation == 2

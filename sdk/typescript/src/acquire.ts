@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
-import { type LeasedError, LeaseLostError, unavailable, UnavailableError } from "./errors.js";
+import { type LeasedError, LeaseHeldError, LeaseLostError, unavailable, UnavailableError } from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { type AcquireRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { healthCheck, type Instance } from "./instance.js";
@@ -20,6 +20,7 @@ const probeIntervalMs = 1000;
 const probeTimeoutMs = 2000;
 /** Bounds how long a cancellation takes when the service is down. */
 const handBackMs = 2000;
+const requeueMs = 200;
 
 /** Hears undefined when the service answers, and the error when no instance does. */
 export type ContactListener = (error: LeasedError | undefined) => void;
@@ -36,6 +37,11 @@ export async function acquire(
     try {
       return await acquireOnce(transport, name, options, waitUntil, onContact);
     } catch (error) {
+      if (error instanceof LeaseHeldError && waitUntil === Infinity) {
+        // The service ends a wait at the call's deadline, which a proxy may have set.
+        await sleep(jitter(requeueMs), options.signal ?? transport.closed);
+        continue;
+      }
       // The tenure ended before the client could use it. That takes a new request.
       if (!(error instanceof LeaseLostError) || now() >= waitUntil + transport.retryForMs)
         throw error;

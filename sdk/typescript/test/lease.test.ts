@@ -206,3 +206,9 @@ test("every renewal repeats the latest value", async (t) => {
   await eventually(() => service.renew.requests.length > seen);
   assert.equal(service.renew.requests.at(-1)?.value, "new");
 });
+
+test("an endless wait that the service cuts short begins again", async (t) => {
+  const { service, client } = await setUp(t);
+  service.acquire.next.push(refusal("LEASE_HELD"));
+  assert.equal(await client.lead("job", (lease) => lease.generation), bigGeneration);
+});

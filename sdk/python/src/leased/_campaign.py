@@ -48,6 +48,11 @@ class Campaign:
             self._asking = asyncio.create_task(self._ask(max(deadline - time.monotonic(), 0)))
             try:
                 return await self._asking
+            except LeaseHeldError:
+                # The service ends a wait at the call's deadline, which a proxy may have set.
+                if wait != FOREVER:
+                    raise
+                await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
             except LeaseLostError:
                 # The grant lapsed on its way here.
                 if time.monotonic() >= deadline:
@@ -58,7 +63,7 @@ class Campaign:
         if self.holding:
             await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
         while True:
-            with contextlib.suppress(LeaseHeldError, UnavailableError):
+            with contextlib.suppress(UnavailableError):
                 return await self.acquire(FOREVER)
             await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
 

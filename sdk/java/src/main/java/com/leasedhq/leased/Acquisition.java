@@ -24,6 +24,8 @@ final class Acquisition {
   /** Bounds how long a cancellation takes when the service is down. */
   private static final long HAND_BACK = 2 * Time.SECOND;
 
+  private static final long REQUEUE = 200 * Time.MILLISECOND;
+
   private final Transport transport;
   private final String name;
   private final LeaseOptions options;
@@ -49,6 +51,12 @@ final class Acquisition {
     while (true) {
       try {
         return request();
+      } catch (LeaseHeldException held) {
+        // The service ends a wait at the call's deadline, which a proxy may have set.
+        if (waitUntil < Time.FOREVER) {
+          throw held;
+        }
+        transport.pause(Time.jitter(REQUEUE));
       } catch (LeaseLostException lapsed) {
         // The tenure ended before the client could use it. That takes a new request.
         if (Time.now() >= waitUntil + transport.retryFor) {

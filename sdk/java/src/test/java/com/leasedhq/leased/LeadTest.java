@@ -126,4 +126,10 @@ class LeadTest {
     assertFalse(service.client.lead("job", job.ttl(Duration.ofMinutes(1)), work));
     assertEquals(List.of(false), completions());
   }
+
+  @Test
+  void aWaitThatTheServiceCutsShortBeginsAgain() throws Exception {
+    service.acquires.next(refuse("LEASE_HELD"));
+    assertTrue(service.client.lead("job", LeaseOptions.defaults(), Lease::isHeld));
+  }
 }
