@@ -256,3 +256,23 @@ def test_an_endless_wait_that_is_cut_short_begins_again(service: Service, client
     service.script["Acquire"] = [refuse("LEASE_HELD")]
     with client.acquire("a", wait=leased.FOREVER) as lease:
         assert lease.generation == 2
+
+
+def test_no_work_starts_unwatched_while_the_client_closes(service: Service, client: leased.Client) -> None:
+    def work(lease: leased.Lease) -> None:
+        if not service.requests("Release"):
+            service.script["Renew"] = [refuse("LEASE_LOST")]
+        lease.sleep(20)
+        pytest.fail("the work was not told to stop")
+
+    service.script["Acquire"] = [hang]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.acquire, "wanted", wait=leased.FOREVER)
+        eventually(lambda: service.requests("Acquire"))
+        leading = pool.submit(client.lead, "a", work)
+        eventually(lambda: service.requests("Release"))
+        client.get("a")
+        # The slow hand-back of the other lease keeps close waiting for longer than lead pauses after a loss.
+        service.script["Acquire"] = [lambda _: time.sleep(1)]
+        client.close()
+        assert isinstance(leading.exception(), leased.ClosedError)

@@ -7,7 +7,7 @@ import time
 import uuid
 from typing import NoReturn
 
-from leased._errors import LeasedError, LeaseHeldError, LeaseLostError, UnavailableError
+from leased._errors import ClosedError, LeasedError, LeaseHeldError, LeaseLostError, UnavailableError
 from leased._fields import FOREVER, Terms
 from leased._holding import Holding
 from leased._instance import Instance
@@ -35,6 +35,7 @@ class Campaign:
         self._retry_for = retry_for
         self._attempt_limit = min(max(terms.ttl / 2, 2), ATTEMPT_LIMIT)
         self._asking: asyncio.Task[Holding] | None = None
+        self._closed = False
 
     @property
     def status(self) -> Status:
@@ -45,6 +46,8 @@ class Campaign:
     async def acquire(self, wait: float) -> Holding:
         deadline = time.monotonic() + wait
         while True:
+            if self._closed:
+                raise ClosedError("the client was closed during the call")
             self._asking = asyncio.create_task(self._ask(max(deadline - time.monotonic(), 0)))
             try:
                 return await self._asking
@@ -67,16 +70,26 @@ class Campaign:
                 return await self.acquire(FOREVER)
             await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
 
-    async def stop_asking(self) -> None:
+    def close(self) -> None:
+        """Gets no further tenure, and signals the loss of the present one, whose work may still be running."""
+        self._closed = True
         if self._asking:
             self._asking.cancel()
-            await asyncio.wait([self._asking])
+            self._loop.clean_up(self._wait_for_asking())
+        if self.holding:
+            self.holding.lose(LeaseLostError(f"{self.holding} is not renewed: its client was closed"))
 
     async def withdraw(self) -> None:
         """Gives up whatever the campaign has or may yet get. No work may be running under it."""
-        await self.stop_asking()
+        if self._asking:
+            self._asking.cancel()
+        await self._wait_for_asking()
         if self.holding and not self.holding.let_go:
             await self.holding.give_back()
+
+    async def _wait_for_asking(self) -> None:
+        if self._asking:
+            await asyncio.wait([self._asking])
 
     async def _ask(self, wait: float) -> Holding:
         request_id = uuid.uuid4().hex

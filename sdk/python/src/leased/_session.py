@@ -9,7 +9,6 @@ from bson.int64 import Int64
 
 from leased import _fields
 from leased._campaign import Campaign
-from leased._errors import LeaseLostError
 from leased._fields import DEFAULT_RETRY_FOR, Seconds, Terms
 from leased._holding import Holding, log
 from leased._instance import File, Instance, connect
@@ -114,10 +113,7 @@ class Session:
     def _end_all(self) -> None:
         for campaigns in self._campaigns.values():
             for campaign in campaigns:
-                self.loop.clean_up(campaign.stop_asking())
-                # Not released, because its work may still be running.
-                if holding := campaign.holding:
-                    holding.lose(LeaseLostError(f"{holding} is not renewed: its client was closed"))
+                campaign.close()
         self._campaigns = {}
 
     def _enter(self, campaign: Campaign) -> None:
