@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 import pytest
@@ -276,3 +277,26 @@ def test_no_work_starts_unwatched_while_the_client_closes(service: Service, clie
         service.script["Acquire"] = [lambda _: time.sleep(1)]
         client.close()
         assert isinstance(leading.exception(), leased.ClosedError)
+
+
+def test_renewal_outlives_an_unexpected_error(
+    service: Service, client: leased.Client, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def fail_once(*_: object) -> None:
+        monkeypatch.undo()
+        raise RuntimeError("can't start new thread")
+
+    with client.acquire("a", ttl=2):
+        monkeypatch.setattr("leased._instance.Instance.call", fail_once)
+        seen = len(service.requests("Renew"))
+        eventually(lambda: len(service.requests("Renew")) > seen + 2)
+
+
+def test_garbled_error_details_are_no_answer(service: Service, client: leased.Client) -> None:
+    def garble(context: grpc.ServicerContext) -> None:
+        trailers: Any = [("grpc-status-details-bin", b"\xff")]
+        context.set_trailing_metadata(trailers)
+        context.abort(grpc.StatusCode.UNAVAILABLE, "garbled")
+
+    service.script["Get"] = [garble]
+    client.get("a")

@@ -187,8 +187,8 @@ class Holding:
                 await self._renew()
             except LeaseLostError:
                 return
-            except LeasedError as error:
-                # A refusal, such as of the credential, may be mended before the deadline.
+            except Exception as error:
+                # A refusal, such as of the credential, or a lack of threads may pass before the deadline.
                 log.warning("%s was not renewed: %s", self, error)
                 self._renew_at = time.monotonic() + self._attempt_limit / 2
 

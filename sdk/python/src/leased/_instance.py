@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
@@ -121,11 +122,11 @@ class Instance:
     def translate(self, error: grpc.RpcError) -> errors.LeasedError:
         message = error.details() or error.code().name
         trailers: Any = error.trailing_metadata() or ()
-        status = Status.FromString(dict(trailers).get("grpc-status-details-bin", b""))
         info = ErrorInfo()
-        for detail in status.details:
-            if detail.Unpack(info) and info.domain == "leased":
-                return _ERRORS.get(info.reason, errors.LeasedError)(message, info.metadata)
+        with contextlib.suppress(DecodeError):
+            for detail in Status.FromString(dict(trailers).get("grpc-status-details-bin", b"")).details:
+                if detail.Unpack(info) and info.domain == "leased":
+                    return _ERRORS.get(info.reason, errors.LeasedError)(message, info.metadata)
         kind = errors.UnavailableError if error.code() in _UNKNOWN_OUTCOMES else errors.LeasedError
         return kind(f"{self.endpoint}: {message}")
 
