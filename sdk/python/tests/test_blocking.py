@@ -300,3 +300,13 @@ def test_garbled_error_details_are_no_answer(service: Service, client: leased.Cl
 
     service.script["Get"] = [garble]
     client.get("a")
+
+
+def test_later_calls_avoid_an_instance_that_failed(service: Service) -> None:
+    other = Service()
+    service.script = other.script = {"Get": [refuse("STORE_UNAVAILABLE")]}
+    with leased.Client([service.endpoint, other.endpoint]) as client:
+        for _ in range(3):
+            client.get("a")
+    other.server.stop(None).wait()
+    assert sorted(len(instance.requests("Get")) for instance in (service, other)) == [1, 3]

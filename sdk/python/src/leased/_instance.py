@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -77,6 +78,7 @@ class Instance:
 
     def __init__(self, endpoint: str, tls: grpc.ChannelCredentials | None, credential: str | None) -> None:
         self.endpoint = endpoint
+        self.failed_at = -math.inf
         self.metadata = (("authorization", f"Bearer {credential}"),) if credential else ()
         # gRPC would send even loopback calls, and so a plain-text credential, to the proxy in http_proxy.
         options = (*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not _is_loopback(endpoint))))

@@ -17,6 +17,8 @@ log = logging.getLogger("leased")
 # An instance may be held up for 3 s by a frozen one, and still be worth waiting for.
 ATTEMPT_LIMIT = 4.0
 
+# How long an instance that failed stays last in line.
+_PENALTY = 30.0
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 
@@ -26,7 +28,10 @@ class Route:
 
     def __init__(self, instances: Sequence[Instance], name: str) -> None:
         self._name = name
-        self._instances = sorted(instances, key=lambda instance: -_rank(name, instance.endpoint))
+        forgiven = time.monotonic() - _PENALTY
+        self._instances = sorted(
+            instances, key=lambda instance: (max(instance.failed_at, forgiven), -_rank(name, instance.endpoint))
+        )
         self._position = 0
         self._failures = 0
 
@@ -51,6 +56,7 @@ class Route:
 
     def failed(self, instance: Instance, error: UnavailableError) -> float:
         """Moves on from instance, and returns how long to pause before the next attempt."""
+        instance.failed_at = time.monotonic()
         # Calls that fail together must move the route once, or they could come full circle.
         if instance is self.instance:
             self._position = (self._position + 1) % len(self._instances)
