@@ -26,6 +26,8 @@ from leased.v1 import errors_pb2
         ("ttl", timedelta(days=2)),
         ("ttl", float("nan")),
         ("ttl", "30s"),
+        ("guard", 15.1),
+        ("guard", 0),
         ("wait", -1),
         ("wait", True),
         ("lock_delay", 61),

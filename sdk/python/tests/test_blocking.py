@@ -310,3 +310,10 @@ def test_later_calls_avoid_an_instance_that_failed(service: Service) -> None:
             client.get("a")
     other.server.stop(None).wait()
     assert sorted(len(instance.requests("Get")) for instance in (service, other)) == [1, 3]
+
+
+def test_the_guard_sets_the_deadline(service: Service, client: leased.Client) -> None:
+    service.renew_after = 30
+    started = time.monotonic()
+    with client.acquire("a", ttl=60, guard=20) as lease:
+        assert started <= lease._holding._deadline - 40 <= time.monotonic()

@@ -91,6 +91,7 @@ class Client(BaseClient):
         *,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
+        guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
@@ -107,7 +108,7 @@ class Client(BaseClient):
         """
         if not callable(work) or inspect.iscoroutinefunction(work):
             raise invalid("work", "must be a plain function; leased.aio.Client takes an async one")
-        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
         try:
             while True:
                 _check_stop(stop)
@@ -135,6 +136,7 @@ class Client(BaseClient):
         wait: Seconds = 0,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
+        guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
@@ -147,6 +149,7 @@ class Client(BaseClient):
             wait: How long to wait in the queue, or FOREVER. The default is to try once.
             holder: A label for people. The default is the host's name and the process id.
             ttl: How long the service waits for a renewal, from 0.5 s to 24 h.
+            guard: How long before the TTL the client gives up: at most half of it, a tenth by default.
             value: What the tenure advertises, such as an address.
             lock_delay: How long the lease stays free if the tenure ends without a release.
             job_key: Names one run of a job, which can be completed only once.
@@ -157,7 +160,7 @@ class Client(BaseClient):
             JobCompletedError: The job key is already complete.
             UnavailableError: No instance answered.
         """
-        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
         _check_stop(stop)
         try:
             return Lease(self._session, _result(self._session.acquire(campaign, wait), stop), stop)

@@ -31,18 +31,21 @@ class Terms:
     name: str
     holder: str
     ttl: float
+    guard: float | None
     value: str
     lock_delay: float
     job_key: str
 
 
 def check_terms(
-    name: str, holder: str | None, ttl: Seconds, value: str, lock_delay: Seconds, job_key: str
+    name: str, holder: str | None, ttl: Seconds, guard: Seconds | None, value: str, lock_delay: Seconds, job_key: str
 ) -> Terms:
+    ttl = check_seconds("ttl", ttl, 0.5, 24 * 3600)
     return Terms(
         name=check_name(name),
         holder=check_label("holder", f"{socket.gethostname()}:{os.getpid()}" if holder is None else holder),
-        ttl=check_seconds("ttl", ttl, 0.5, 24 * 3600),
+        ttl=ttl,
+        guard=None if guard is None else check_seconds("guard", guard, 0.001, ttl / 2),
         value=check_value(value),
         lock_delay=check_seconds("lock_delay", lock_delay, 0, 60),
         job_key=check_label("job_key", job_key),

@@ -170,7 +170,8 @@ class Holding:
             await self.give_back()
 
     def _trust(self, lease: lease_pb2.Lease, sent: float) -> None:
-        self._deadline = sent + _seconds(lease.valid_for)
+        guard = self.terms.guard
+        self._deadline = sent + (_seconds(lease.valid_for) if guard is None else self.terms.ttl - guard)
         self._renew_at = sent + _seconds(lease.renew_after) * random.uniform(0.8, 1)
         self._last_failure = None
 

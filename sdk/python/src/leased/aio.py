@@ -107,6 +107,7 @@ class Client(BaseClient):
         *,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
+        guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
@@ -122,7 +123,7 @@ class Client(BaseClient):
         """
         if not callable(work):
             raise invalid("work", "must be an async function")
-        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
         try:
             while True:
                 lease = Lease(self._session, await asyncio.wrap_future(self._session.stand(campaign)))
@@ -141,6 +142,7 @@ class Client(BaseClient):
         wait: Seconds = 0,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
+        guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
@@ -152,7 +154,7 @@ class Client(BaseClient):
             JobCompletedError: The job key is already complete.
             UnavailableError: No instance answered.
         """
-        campaign = self._session.campaign(check_terms(name, holder, ttl, value, lock_delay, job_key))
+        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
         try:
             return Lease(self._session, await asyncio.wrap_future(self._session.acquire(campaign, wait)))
         except BaseException:
