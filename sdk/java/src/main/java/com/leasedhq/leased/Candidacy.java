@@ -177,7 +177,8 @@ final class Candidacy<T, X extends Exception> {
     }
     try {
       options.listener.accept(next);
-    } catch (RuntimeException failure) {
+    } catch (Throwable failure) {
+      // If this escaped, the lease would be released under work that is still running.
       LOG.log(Level.WARNING, "the status listener threw", failure);
     }
   }

@@ -132,4 +132,28 @@ class LeadTest {
     service.acquires.next(refuse("LEASE_HELD"));
     assertTrue(service.client.lead("job", LeaseOptions.defaults(), Lease::isHeld));
   }
+
+  @Test
+  void aListenerThatFailsDoesNotReleaseUnderTheWork() throws Exception {
+    CountDownLatch heard = new CountDownLatch(1);
+    LeaseOptions options =
+        job.onStatus(
+            status -> {
+              if (status == Status.STANDBY) {
+                heard.countDown();
+                throw new LinkageError("a missing metrics library");
+              }
+            });
+    Work<Long, RuntimeException> work =
+        lease -> {
+          if (lease.generation() == BIG_GENERATION) {
+            service.renewals.next(refuse("LEASE_LOST", Map.of("end_reason", "REVOKED")));
+            assertThrows(InterruptedException.class, new CountDownLatch(1)::await);
+            heard.await();
+            assertEquals(List.of(), completions());
+          }
+          return lease.generation();
+        };
+    assertEquals(BIG_GENERATION + 1, service.client.lead("job", options, work));
+  }
 }
