@@ -3,6 +3,7 @@ package com.leasedhq.leased;
 import static com.leasedhq.leased.ScriptedService.*;
 import static org.junit.jupiter.api.Assertions.*;
 
+import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.ReleaseRequest;
 import java.io.IOException;
 import java.time.Duration;
@@ -72,7 +73,8 @@ class LeadTest {
           return null;
         };
     assertThrows(InterruptedException.class, () -> service.client.lead("job", job, work));
-    assertEquals(1, service.acquires.requests.size());
+    assertEquals(
+        1, service.acquires.requests.stream().map(AcquireRequest::getRequestId).distinct().count());
   }
 
   @Test

@@ -11,9 +11,11 @@ import io.grpc.protobuf.StatusProto;
 import io.grpc.stub.StreamObserver;
 import java.io.IOException;
 import java.net.InetSocketAddress;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
+import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.BooleanSupplier;
@@ -64,6 +66,7 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
   final Script<FencedWriteRequest> writes = new Script<>();
   final List<Watcher> watchers = new CopyOnWriteArrayList<>();
   LeasedClient client;
+  private final Set<String> grantedIds = new HashSet<>();
   private Server server;
   private volatile com.leasedhq.leased.v1.Lease grant =
       com.leasedhq.leased.v1.Lease.newBuilder().setGeneration(BIG_GENERATION - 1).build();
@@ -129,21 +132,24 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
   @Override
   public void acquire(AcquireRequest request, StreamObserver<AcquireResponse> call) {
     acquires.serve(
-        request,
-        call,
-        () -> {
-          long ttl = Time.of(request.getTtl());
-          grant =
-              grant.toBuilder()
-                  .setName(request.getName())
-                  .setJobKey(request.getJobKey())
-                  .setGeneration(grant.getGeneration() + 1)
-                  .setTtl(request.getTtl())
-                  .setRenewAfter(Time.toProto(ttl / 6))
-                  .setValidFor(Time.toProto(ttl - ttl / 10))
-                  .build();
-          return AcquireResponse.newBuilder().setLease(grant).build();
-        });
+        request, call, () -> AcquireResponse.newBuilder().setLease(grant(request)).build());
+  }
+
+  /** A waiter replays its request if the reply is slow, and must get the same tenure. */
+  private synchronized com.leasedhq.leased.v1.Lease grant(AcquireRequest request) {
+    long ttl = Time.of(request.getTtl());
+    if (grantedIds.add(request.getRequestId())) {
+      grant =
+          grant.toBuilder()
+              .setName(request.getName())
+              .setJobKey(request.getJobKey())
+              .setGeneration(grant.getGeneration() + 1)
+              .setTtl(request.getTtl())
+              .setRenewAfter(Time.toProto(ttl / 6))
+              .setValidFor(Time.toProto(ttl - ttl / 10))
+              .build();
+    }
+    return grant;
   }
 
   @Override
