@@ -64,7 +64,9 @@ def test_bad_settings_are_refused(settings: dict[str, Any], field: str) -> None:
     assert "secret" not in str(raised.value)
 
 
-def test_a_plain_text_credential_bypasses_the_proxy(service: Service, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_a_plain_text_credential_bypasses_the_proxy(
+    service: Service, monkeypatch: pytest.MonkeyPatch
+) -> None:
     with socket.create_server(("127.0.0.1", 0)) as silent_proxy:
         monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{silent_proxy.getsockname()[1]}")
         monkeypatch.setenv("no_grpc_proxy", "leased.invalid")

@@ -153,7 +153,10 @@ def test_a_refusal_after_a_shed_copy_is_definite(service: Service, client: lease
 
 
 def test_a_shed_retry_leaves_the_outcome_unknown(service: Service, client: leased.Client) -> None:
-    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse("OVERLOADED", retry_after_ms="60000")]
+    service.script["FencedWrite"] = [
+        refuse("STORE_UNAVAILABLE"),
+        refuse("OVERLOADED", retry_after_ms="60000"),
+    ]
     with client.acquire("a") as lease, pytest.raises(leased.UnavailableError) as raised:
         lease.write(INSERT)
     assert not isinstance(raised.value, leased.OverloadedError)

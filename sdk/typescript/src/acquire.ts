@@ -3,7 +3,13 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
-import { type LeasedError, LeaseHeldError, LeaseLostError, unavailable, UnavailableError } from "./errors.js";
+import {
+  type LeasedError,
+  LeaseHeldError,
+  LeaseLostError,
+  unavailable,
+  UnavailableError,
+} from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { type AcquireRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { healthCheck, type Instance } from "./instance.js";

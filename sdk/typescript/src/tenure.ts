@@ -135,10 +135,7 @@ export class Tenure {
     }
   }
 
-  #send(
-    until: () => number,
-    signal: AbortSignal | undefined,
-  ): Promise<Renewal> {
+  #send(until: () => number, signal: AbortSignal | undefined): Promise<Renewal> {
     const onFailure = (error: unknown): void => {
       this.#lastFailure = error;
     };

@@ -1,6 +1,13 @@
 // Chooses instances, and retries.
 
-import { ClosedError, invalidField, isTransient, type LeasedError, unavailable, UnavailableError } from "./errors.js";
+import {
+  ClosedError,
+  invalidField,
+  isTransient,
+  type LeasedError,
+  unavailable,
+  UnavailableError,
+} from "./errors.js";
 import { Instance, type Method } from "./instance.js";
 import { checkRange, type ClientOptions } from "./options.js";
 import { Scope } from "./signals.js";

@@ -1,7 +1,13 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Client, FencedCollection, LeaseLostError, UnavailableError, WriteError } from "../src/index.js";
+import {
+  Client,
+  FencedCollection,
+  LeaseLostError,
+  UnavailableError,
+  WriteError,
+} from "../src/index.js";
 import { eventually, refusal, Service, setUp, silence } from "./service.js";
 
 const insert = new FencedCollection("bank", "payments").insert({});

@@ -71,7 +71,7 @@ class Campaign:
             await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
 
     def close(self) -> None:
-        """Gets no further tenure, and signals the loss of the present one, whose work may still be running."""
+        """Gets no further tenure. The present one is lost, not released: its work may still be running."""
         self._closed = True
         if self._asking:
             self._asking.cancel()

@@ -90,7 +90,7 @@ class UnavailableError(LeasedError):
 
 
 class OverloadedError(UnavailableError):
-    """The service was still shedding load when retry_for ran out. A write that raises this was not applied."""
+    """The service shed load until retry_for ran out. A write that raises this was not applied."""
 
 
 class StoppedError(LeasedError):

@@ -38,7 +38,13 @@ class Terms:
 
 
 def check_terms(
-    name: str, holder: str | None, ttl: Seconds, guard: Seconds | None, value: str, lock_delay: Seconds, job_key: str
+    name: str,
+    holder: str | None,
+    ttl: Seconds,
+    guard: Seconds | None,
+    value: str,
+    lock_delay: Seconds,
+    job_key: str,
 ) -> Terms:
     ttl = check_seconds("ttl", ttl, 0.5, 24 * 3600)
     return Terms(

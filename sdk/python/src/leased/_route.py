@@ -30,7 +30,8 @@ class Route:
         self._name = name
         forgiven = time.monotonic() - _PENALTY
         self._instances = sorted(
-            instances, key=lambda instance: (max(instance.failed_at, forgiven), -_rank(name, instance.endpoint))
+            instances,
+            key=lambda instance: (max(instance.failed_at, forgiven), -_rank(name, instance.endpoint)),
         )
         self._position = 0
         self._failures = 0
