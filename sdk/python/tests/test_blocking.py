@@ -11,6 +11,7 @@ from service import Service, eventually, hang, refuse
 
 import leased
 from leased._holding import renewal_attempt_limit
+from leased._route import _rank
 from leased.v1 import lease_service_pb2 as api
 
 INSERT = leased.Insert("bank", "payments", {})
@@ -263,11 +264,13 @@ def test_an_endless_wait_that_is_cut_short_begins_again(service: Service, client
 
 
 def test_no_work_starts_unwatched_while_the_client_closes(service: Service, client: leased.Client) -> None:
+    unwatched = threading.Event()
+
     def work(lease: leased.Lease) -> None:
         if not service.requests("Release"):
             service.script["Renew"] = [refuse("LEASE_LOST")]
         lease.sleep(20)
-        pytest.fail("the work was not told to stop")
+        unwatched.set()
 
     service.script["Acquire"] = [hang]
     with ThreadPoolExecutor() as pool:
@@ -280,6 +283,7 @@ def test_no_work_starts_unwatched_while_the_client_closes(service: Service, clie
         service.script["Acquire"] = [lambda _: time.sleep(1)]
         client.close()
         assert isinstance(leading.exception(), leased.ClosedError)
+    assert not unwatched.is_set()
 
 
 def test_renewal_outlives_an_unexpected_error(
@@ -307,12 +311,13 @@ def test_garbled_error_details_are_no_answer(service: Service, client: leased.Cl
 
 def test_later_calls_avoid_an_instance_that_failed(service: Service) -> None:
     other = Service()
-    service.script = other.script = {"Get": [refuse("STORE_UNAVAILABLE")]}
+    favourite = max(service, other, key=lambda instance: _rank("a", instance.endpoint))
+    favourite.script["Get"] = [refuse("STORE_UNAVAILABLE")]
     with leased.Client([service.endpoint, other.endpoint]) as client:
         for _ in range(3):
             client.get("a")
     other.server.stop(None).wait()
-    assert sorted(len(instance.requests("Get")) for instance in (service, other)) == [1, 3]
+    assert len(favourite.requests("Get")) == 1
 
 
 def test_the_guard_sets_the_deadline(service: Service, client: leased.Client) -> None:
