@@ -325,3 +325,10 @@ def test_the_guard_sets_the_deadline(service: Service, client: leased.Client) ->
     started = time.monotonic()
     with client.acquire("a", ttl=60, guard=20) as lease:
         assert started <= lease._holding._deadline - 40 <= time.monotonic()
+
+
+def test_watch_backs_off_from_snapshots_that_break_off(service: Service, client: leased.Client) -> None:
+    service.streams = [[api.WatchResponse(type=api.EVENT_TYPE_SNAPSHOT_BEGIN)]] * 6
+    started = time.monotonic()
+    list(itertools.islice(client.watch("a"), 6))
+    assert time.monotonic() - started > 1.5

@@ -27,7 +27,15 @@ class Watch:
 
     async def next(self) -> Event:
         while True:
-            response = await self._route.retry(self._receive, float("inf"))
+            instance = self._route.instance
+            try:
+                response = await self._receive(instance)
+            except UnavailableError as error:
+                await asyncio.sleep(self._route.failed(instance, error))
+                continue
+            # Only a cursor is progress: a snapshot that keeps breaking off must not be asked for in a spin.
+            if response.cursor:
+                self._route.answered()
             event = decode_event(response)
             # Half a snapshot cannot be resumed, and the cursor from before it is worthless.
             if response.cursor or (event and event.type is EventType.SNAPSHOT_BEGIN):
