@@ -3,8 +3,10 @@ package operation
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -56,6 +58,9 @@ func vetLevel(document []byte, array bool, depth int) *flaw {
 		}
 		if flaw := vetValue(value, depth); flaw != nil {
 			return flaw.under(key)
+		}
+		if string(key) == "$convert" && mayMakeColumn(value) {
+			return invalid("must give $convert a constant target, other than binary subtype 7").under(key)
 		}
 		rest = rest[size:]
 	}
@@ -126,6 +131,27 @@ func vetBinary(subtype byte, data []byte) *flaw {
 		return invalid("must not hold binary subtype 7, which is internal to MongoDB")
 	}
 	return nil
+}
+
+// mayMakeColumn looks at the vetted arguments of a $convert. MongoDB 8.0 labels
+// any bytes as a column if asked to, and then crashes on its own oplog entry.
+func mayMakeColumn(arguments bson.RawValue) bool {
+	document, _ := arguments.DocumentOK()
+	target := document.Lookup("to")
+	if text, ok := target.StringValueOK(); ok {
+		return strings.HasPrefix(text, "$")
+	}
+	if target.Type != bson.TypeEmbeddedDocument {
+		return false
+	}
+	for key, value := range fields(target.Value) {
+		subtype, _ := value.AsInt64OK()
+		plain := (value.Type == bson.TypeInt32 || value.Type == bson.TypeInt64) && subtype >= 0 && subtype <= math.MaxUint8
+		if bytes.HasPrefix(key, []byte("$")) || string(key) == "subtype" && (!plain || subtype == binaryColumn) {
+			return true
+		}
+	}
+	return false
 }
 
 // firstElement splits off the element that elements begins with. Its size is
