@@ -35,6 +35,31 @@ func TestAWriteThatNeedsTooMuchMemoryFailsAlone(t *testing.T) {
 	wantDetails(t, err, wire.WriteRejected)
 }
 
+// upsertOf inserts a document whose fields MongoDB computes, so that a small request can make them huge.
+func (s *site) upsertOf(fields string) *leasedv1.Operation {
+	return s.update("huge", &leasedv1.Update{
+		Filter: jsonDocument(`{}`), Upsert: true, Pipeline: []*leasedv1.Document{jsonDocument(`{"$set": {` + fields + `}}`)},
+	})
+}
+
+// mebibytes is an expression for a text, repeated 2^20 times.
+func mebibytes(text string) string {
+	return `{"$reduce": {"input": {"$range": [0, 20]}, "initialValue": "` + text + `", "in": {"$concat": ["$$value", "$$value"]}}}`
+}
+
+func TestAWriteThatOnlyItsCommitRefusesFailsAlone(t *testing.T) {
+	n := newSite(t).start()
+	held := n.hold("job")
+	n.slowCommits()
+	count, stop := keepWriting(n, held, "good", 8)
+	testbed.Eventually(t, "writes to flow", func() bool { return count() > 0 })
+	// The document fits, but not its oplog entry, which has the _id twice.
+	_, err := n.write(held, "id", n.upsertOf(`"_id": `+mebibytes("12")+`, "rest": `+mebibytes("1234567890123")))
+	n.wantCount("good", stop())
+	wantDetails(t, err, wire.WriteRejected)
+	wantEqual(t, "the bytes stored", len(n.contents("huge")), 0)
+}
+
 func TestAFloodOfRenewalsDoesNotStarveARevoke(t *testing.T) {
 	n := newSite(t).start()
 	held := n.hold("job")

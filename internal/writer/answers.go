@@ -83,7 +83,7 @@ func explain(code int) string {
 		return "the service's MongoDB user may not write there"
 	case 14:
 		return "a value has the wrong type for its operator"
-	case 15, 10334, 17419, 17420:
+	case 15, 257, 10334, 17419, 17420:
 		return "a document would be too large or too deep"
 	case 28:
 		return "a path leads through a value that is not a document"

@@ -101,10 +101,21 @@ func (w *Writer) screen(g *group) {
 	})
 }
 
+// classify is store.Classify, except that it knows the commits that MongoDB aborts
+// for what a caller wrote. Those fail on every try, and take their whole group along.
+func classify(err error) store.Failure {
+	// A collection created across shards, and two codes for a change too large for the oplog.
+	const notInTransaction, transactionTooLarge, documentTooLarge = 263, 257, 10334
+	if code := store.Code(err); code == notInTransaction || code == transactionTooLarge || code == documentTooLarge {
+		return store.Rejected
+	}
+	return store.Classify(err)
+}
+
 // recoverFrom leaves the group ready for another attempt, or empty.
 func (w *Writer) recoverFrom(ctx context.Context, g *group, err error) {
 	alone := len(g.writes) == 1 && len(g.running) == 1
-	switch failure := store.Classify(err); {
+	switch failure := classify(err); {
 	case failure == store.Replay && !g.readReceipts:
 		g.readReceipts = true
 	case failure == store.Timeout && g.slot < firstApartSlot:
@@ -199,7 +210,7 @@ func (g *group) replay(t *store.Transaction) ([]*write, error) {
 // judge sets the response of each write that succeeded, and reports whether any
 // other is to blame for the transaction not committing.
 func (g *group) judge(applied []store.Applied, err error) (regroup bool) {
-	blamable := err != nil && store.Classify(err) == store.Rejected
+	blamable := err != nil && classify(err) == store.Rejected
 	for i, member := range g.running {
 		response, refusal := respond(member.Operations, applied[i].Results)
 		failed := refusal != nil || blamable && applied[i].Failed
@@ -244,7 +255,7 @@ func (w *Writer) checkPrimary(g *group, members []*write) (err error) {
 
 func (w *Writer) report(g *group, start time.Time, err error) {
 	transaction := telemetry.Transaction{Lane: g.lane, Requests: len(g.writes), Start: start, End: time.Now(), Outcome: telemetry.Committed}
-	if errors.Is(err, errRegroup) || err != nil && store.Classify(err) != store.Unknown {
+	if errors.Is(err, errRegroup) || err != nil && classify(err) != store.Unknown {
 		transaction.Outcome = telemetry.Retried
 	} else if err != nil {
 		transaction.Outcome = telemetry.Failed

@@ -42,7 +42,7 @@ func (g *group) thin() {
 // separate deals with a group that conflicted, or failed with nobody to blame. It
 // leaves the group empty or ready for another attempt.
 func (w *Writer) separate(ctx context.Context, g *group, err error) {
-	conflict := store.Classify(err) != store.Rejected
+	conflict := classify(err) != store.Rejected
 	writes := g.writes
 	slices.SortStableFunc(writes, func(a, b *write) int { return strings.Compare(a.Name, b.Name) })
 	oneLease := writes[0].Name == writes[len(writes)-1].Name
