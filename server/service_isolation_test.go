@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -58,6 +59,14 @@ func TestAWriteThatOnlyItsCommitRefusesFailsAlone(t *testing.T) {
 	n.wantCount("good", stop())
 	wantDetails(t, err, wire.WriteRejected)
 	wantEqual(t, "the bytes stored", len(n.contents("huge")), 0)
+}
+
+func TestAWriteWhoseIDsCannotBeReturnedIsRefused(t *testing.T) {
+	n := alone(t)
+	// Each of these characters takes six bytes in JSON.
+	_, err := n.write(n.hold("job"), "id", n.insert("items", `{}`), n.upsertOf(`"_id": `+mebibytes(strings.Repeat(`\u0001`, 8))))
+	wantDetails(t, err, wire.WriteRejected, "operation", 1)
+	wantEqual(t, "the operation before it", n.contents("items"), "")
 }
 
 func TestAFloodOfRenewalsDoesNotStarveARevoke(t *testing.T) {

@@ -104,7 +104,7 @@ func (t *Transaction) Apply(writes []Write, slot int, fencesFirst bool) ([]Appli
 		}
 	}
 	done := len(results)
-	rest, err := t.runEach(statements[done:])
+	rest, err := limitUpsertedIDs(t.runEach(statements[done:]))
 	results = append(results, rest...)
 	together := locks < len(fenceOf)
 	if together && len(results) > 0 && results[0].Count != int64(len(fenceOf)) {
@@ -123,6 +123,21 @@ func (t *Transaction) Apply(writes []Write, slot int, fencesFirst bool) ([]Appli
 		start = end
 	}
 	return applied, err
+}
+
+// maxUpsertedBytes is as much as a request can spell out. A pipeline can compute
+// more, which as Extended JSON would fit in neither a command nor a response.
+const maxUpsertedBytes = 4 << 20
+
+// limitUpsertedIDs fails the statement whose id goes past maxUpsertedBytes.
+func limitUpsertedIDs(results []Result, err error) ([]Result, error) {
+	size := 0
+	for i := range results {
+		if size += len(results[i].UpsertedID.Value); size > maxUpsertedBytes {
+			return results[:i], &statementError{Index: i, Code: codeTooLarge, Message: "the upserted ids are too large to return"}
+		}
+	}
+	return results, err
 }
 
 // lockFences also numbers the tenures, in the order of their statements if each has one.
