@@ -5,7 +5,8 @@
 // group, so that it fails alone. A refusal is committed as a receipt before it
 // is returned: that makes it final, and proves that it came from a real primary.
 //
-// Writes that are in progress together may apply in any order.
+// Writes that are in progress together may apply in any order, and see each other
+// only as far as MongoDB's snapshot isolation makes them.
 package writer
 
 import (
