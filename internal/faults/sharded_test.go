@@ -16,6 +16,7 @@ import (
 	"github.com/leasedhq/leased/internal/faults/history"
 	"github.com/leasedhq/leased/internal/localmongo"
 	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // quietShard is how long a quiet shard may hold an event back: until just after the next heartbeat.
@@ -76,6 +77,18 @@ func TestTheMainJobRunsThroughMongosIntoShardedCollections(t *testing.T) {
 		if shard.readAll(shard.client.Database(dataDatabase).Collection("rows"), &rows); len(rows) == 0 {
 			t.Errorf("no write reached shard %d", i)
 		}
+	}
+
+	// Only its commit fails when a transaction that spans shards creates a collection.
+	router.administer("enableSharding", "elsewhere", "primaryShard", "right")
+	_, err := r.instances[0].leases.FencedWrite(t.Context(), &leasedv1.FencedWriteRequest{
+		Name: successor.Name, Generation: successor.Generation, RequestId: "create",
+		Operations: []*leasedv1.Operation{{Database: "elsewhere", Collection: "missing", Kind: &leasedv1.Operation_Insert{
+			Insert: &leasedv1.Insert{Document: document(`{}`)},
+		}}},
+	})
+	if wire.ReasonOf(err) != wire.WriteRejected {
+		t.Errorf("an insert into a missing collection on another shard: %v", err)
 	}
 
 	if before, after := r.lateCommit("late", r.instances[0]); before != after {
