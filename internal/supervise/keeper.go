@@ -163,7 +163,8 @@ func (k *keeper) enforce() time.Duration {
 func (k *keeper) signalAll(signals ...syscall.Signal) {
 	if !k.termSent {
 		k.termSent = true
-		k.result.Interrupted, k.result.Leftovers = !k.exited, k.exited
+		k.result.Interrupted = k.result.Interrupted || !k.exited
+		k.result.Leftovers = k.exited
 	}
 	for _, next := range signals {
 		_ = syscall.Kill(-k.group, next)
@@ -197,6 +198,8 @@ func (k *keeper) reap() bool {
 
 func (k *keeper) noteExit(status int) {
 	k.exited, k.result.Status = true, status
+	// A keeper that was frozen cannot tell whether the command ended in time.
+	k.result.Interrupted = k.result.Interrupted || now() >= k.killAt
 	k.stopIn(linger)
 }
 

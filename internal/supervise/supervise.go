@@ -6,7 +6,7 @@
 // new deadline, and the keeper enforces the last one that it heard. So a wrapper
 // that is stopped cannot let the command outrun its deadline, and one that is
 // killed, which closes their socket, takes the command with it. If the keeper is
-// killed, the wrapper kills the command's group.
+// killed, the wrapper kills the command.
 //
 // On Linux the keeper adopts orphans, so all of this reaches every descendant,
 // even one that left the group. Elsewhere it reaches the group only.
@@ -49,8 +49,9 @@ type Command struct {
 type Result struct {
 	// Status is the exit status as a shell gives it: 128 plus the number for a signal.
 	Status int
-	// Interrupted means that the deadline or the context stopped the command, or
-	// kept it from starting. Status then says nothing about its work.
+	// Interrupted means that the deadline or the context stopped the command or
+	// kept it from starting, or that it may have outrun the deadline. Status then
+	// says nothing about its work.
 	Interrupted bool
 	// Leftovers means that the command ended and left processes that had to be stopped.
 	Leftovers bool

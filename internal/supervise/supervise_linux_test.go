@@ -104,13 +104,41 @@ func TestAStoppedWrappersCommandEndsAtTheDeadline(t *testing.T) {
 	s.expect(`Interrupted:true`)
 }
 
+func TestAnExitAfterTheDeadlineIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	command := wrapper(t, "2s", "100ms", "sh", "-c", `echo keeper=$PPID; echo shell=$$; read line; sleep 2`)
+	input, err := command.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := start(t, command)
+	keeper, shell := s.expectProcess("keeper"), s.expectProcess("shell")
+	for _, process := range []int{s.process.Pid, keeper} {
+		s.signal(process, syscall.SIGSTOP)
+		s.until("it to stop", func() bool { return state(process) == 'T' })
+	}
+	_ = input.Close()
+	s.until("the command to end", func() bool { return gone(shell) })
+	s.signal(keeper, syscall.SIGCONT)
+	s.until("the keeper to end", func() bool { return gone(keeper) })
+	s.signal(s.process.Pid, syscall.SIGCONT)
+	if interrupted := s.expect(`Interrupted:(\w+) `); interrupted != "true" {
+		t.Errorf("the command outran its deadline unnoticed: %s", s)
+	}
+}
+
 func TestTheCommandDoesNotOutliveItsKeeper(t *testing.T) {
 	t.Parallel()
-	s := start(t, wrapper(t, "1h", "10m", "sh", "-c", `echo keeper=$PPID; `+stubborn+`wait`))
-	keeper, grandchild := s.expectProcess("keeper"), s.expectProcess("stubborn")
-	s.signal(keeper, syscall.SIGKILL)
-	s.expect(`error=the lease-keeper process died`)
-	s.until("the grandchild to die", func() bool { return gone(grandchild) })
+	for label, script := range map[string]string{"stubborn": stubborn, "daemon": daemon} {
+		s := start(t, wrapper(t, "1h", "10m", "sh", "-c", `echo keeper=$PPID; `+script+`sleep 100`))
+		keeper, grandchild := s.expectProcess("keeper"), s.expectProcess(label)
+		s.signal(keeper, syscall.SIGKILL)
+		s.expect(`error=the lease-keeper process died`)
+		if !gone(grandchild) {
+			s.signal(grandchild, syscall.SIGKILL)
+			t.Errorf("Run returned while the %s process lived", label)
+		}
+	}
 }
 
 func TestAStoppedKeeperIsWoken(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -27,15 +28,16 @@ func commandAttributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
-// descendantsOutside lists this process's descendants that are not in the group.
-// One that is born meanwhile is missed, so a caller that must reach all repeats.
-func descendantsOutside(group int) []int {
+// descendantsOutside lists this process's descendants that are not in the group,
+// leaving out the spared and their own. One that is born meanwhile is missed, so a
+// caller that must reach all repeats.
+func descendantsOutside(group int, spared ...int) []int {
 	type member struct{ id, group int }
 	children := map[int][]member{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		id, err := strconv.Atoi(entry.Name())
-		if err != nil {
+		if err != nil || slices.Contains(spared, id) {
 			continue
 		}
 		stat, err := os.ReadFile("/proc/" + entry.Name() + "/stat")

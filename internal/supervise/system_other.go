@@ -17,4 +17,4 @@ func adoptOrphans() error { return nil }
 func commandAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }
 
 // descendantsOutside finds none, because an orphan here keeps no trace of its origin.
-func descendantsOutside(int) []int { return nil }
+func descendantsOutside(int, ...int) []int { return nil }

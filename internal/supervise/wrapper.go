@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -156,30 +155,28 @@ func (w *wrapper) send(message any) {
 	_ = w.orders.Encode(message)
 }
 
-// killUnkept ends a command whose keeper has died.
+// killUnkept ends a command whose keeper has died, perhaps before naming its group.
 func (w *wrapper) killUnkept() error {
-	if w.group != 0 {
-		_ = syscall.Kill(-w.group, syscall.SIGKILL)
-		// The wait is bounded because nobody may be left to reap the dead.
-		for limit := time.Now().Add(time.Second); groupExists(w.group) && time.Now().Before(limit); {
-			time.Sleep(recheck)
-		}
-	} else {
-		w.killAdopted()
+	// The wait is bounded because a process may be one that cannot be signalled or reaped.
+	for limit := time.Now().Add(time.Second); w.killRemaining() && time.Now().Before(limit); {
+		time.Sleep(recheck)
 	}
 	return fmt.Errorf("the %s process died, so the command was killed", keeperName)
 }
 
-// killAdopted is for a keeper that died between starting the command and naming
-// its group. It goes on until a search finds nobody new.
-func (w *wrapper) killAdopted() {
-	for seen, found := w.strangers, true; found; {
-		found = false
-		for _, process := range descendantsOutside(0) {
-			if !slices.Contains(seen, process) {
-				_ = syscall.Kill(process, syscall.SIGKILL)
-				seen, found = append(seen, process), true
-			}
+// killRemaining kills the group and what the wrapper has adopted from the keeper,
+// and reports whether it found any process.
+func (w *wrapper) killRemaining() (found bool) {
+	if w.group != 0 && groupExists(w.group) {
+		_ = syscall.Kill(-w.group, syscall.SIGKILL)
+		found = true
+	}
+	for _, process := range descendantsOutside(0, w.strangers...) {
+		if process != w.keeper.Pid {
+			_ = syscall.Kill(process, syscall.SIGKILL)
+			_, _ = syscall.Wait4(process, nil, syscall.WNOHANG, nil)
+			found = true
 		}
 	}
+	return found
 }
