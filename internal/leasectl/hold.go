@@ -34,7 +34,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 				return
 			}
 		default:
-			err = r.checkNotRevoked(ctx, lease)
+			err = r.checkNotLost(ctx, lease)
 		}
 		r.release(ctx, lease)
 	})
@@ -84,17 +84,21 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context)) int {
 	})
 }
 
-// checkNotRevoked finds a revoke that came after the last renewal. The command may
-// have failed because of it, or have overlapped with a successor that was forced in.
-// No other end can have come before the command's, since that was within the deadline.
-func (r *runner) checkNotRevoked(ctx context.Context, lease *client.Lease) error {
+// checkNotLost finds an early end that came after the last renewal: a revoke, another's
+// release, or an expiry while this machine slept. The command may have failed because
+// of it, or have overlapped with a successor. An expiry that is found only after the
+// deadline came after the command's end, since that was within the deadline.
+func (r *runner) checkNotLost(ctx context.Context, lease *client.Lease) error {
 	ctx, cancel := context.WithTimeout(ctx, lastCallTimeout)
 	defer cancel()
 	call := r.call(lease.Name())
 	call.OnUnreachable = nil
 	request := &leasedv1.RenewRequest{Name: lease.Name(), Generation: lease.Generation()}
 	_, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.Renew, request)
-	if refusal := wire.FromError(err); refusal != nil && refusal.Details["end_reason"] == "REVOKED" {
+	if wire.ReasonOf(err) != wire.LeaseLost {
+		return nil
+	}
+	if deadline, _ := lease.Deadline(); time.Now().Before(deadline) || wire.FromError(err).Details["end_reason"] == "REVOKED" {
 		return fmt.Errorf("%w: %w", errStopped, err)
 	}
 	return nil
