@@ -9,11 +9,6 @@ import (
 	"github.com/leasedhq/leased/internal/telemetry"
 )
 
-// slowCommit is how long a lane waits for a majority before it starts another group.
-// After replacing a frozen primary, MongoDB acknowledges only every 2 s, and a renewal
-// that waited its turn would miss one such chance when its lease is nearly spent.
-const slowCommit = 250 * time.Millisecond
-
 // group is the leases of one transaction.
 type group struct {
 	lane   *lane
@@ -21,8 +16,6 @@ type group struct {
 	// A group first trusts the mirror and takes request ids to be new. These say
 	// that it has to read instead.
 	readLeases, readReceipts bool
-	// committing, if set, is told when the statements are through.
-	committing chan struct{}
 }
 
 // share is one lease's part of a group.
@@ -37,31 +30,14 @@ type share struct {
 	planned  bool
 }
 
-// commit tries a group once. It lets the lane go on without waiting out a conflict
-// or a slow majority, and returns the time that the statements took.
-func (c *Coordinator) commit(ctx context.Context, g *group) time.Duration {
-	start, tried := time.Now(), make(chan struct{})
-	g.committing = make(chan struct{}, 1)
-	c.running.Go(func() {
-		if err := c.attempt(ctx, g); separable(err) {
-			close(tried)
-			c.separate(ctx, g)
-		} else {
-			c.finish(g.shares, err)
-			close(tried)
-		}
-	})
-	select {
-	case <-tried:
-		return time.Since(start)
-	case <-g.committing:
+// commit tries a group once, and leaves what conflicts to goroutines of its own,
+// so that the lane goes on.
+func (c *Coordinator) commit(ctx context.Context, g *group, ran func(error)) {
+	if err := c.attempt(ctx, g, ran); separable(err) {
+		c.running.Go(func() { c.separate(ctx, g) })
+	} else {
+		c.finish(g.shares, err)
 	}
-	took := time.Since(start)
-	select {
-	case <-tried:
-	case <-time.After(slowCommit):
-	}
-	return took
 }
 
 // separable reports whether an error may be the fault of one lease of a group.
@@ -73,15 +49,14 @@ func separable(err error) bool {
 	return failure != store.Unknown && failure != store.Timeout
 }
 
-// attempt runs the group's transaction, and again if it only lacked a read.
-func (c *Coordinator) attempt(ctx context.Context, g *group) error {
+// attempt runs the group's transaction, and again if it only lacked a read. It
+// tells ran how the statements went, before it commits or aborts.
+func (c *Coordinator) attempt(ctx context.Context, g *group, ran func(error)) error {
 	for {
 		start := time.Now()
 		err := c.store.Transact(ctx, store.AttemptTimeout, func(t *store.Transaction) error {
 			err := c.apply(t, g)
-			if err == nil {
-				signal(g.committing)
-			}
+			ran(err)
 			return err
 		})
 		c.report(g, start, err)

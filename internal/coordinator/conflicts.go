@@ -53,7 +53,7 @@ func (c *Coordinator) retry(ctx context.Context, g *group) error {
 		return err
 	}
 	defer c.retries.Release(1)
-	return c.attempt(ctx, g)
+	return c.attempt(ctx, g, func(error) {})
 }
 
 // persist retries one lease. MongoDB does not queue blocked writers, so an end

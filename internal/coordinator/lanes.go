@@ -24,6 +24,10 @@ const (
 	lingerTime = 5 * time.Millisecond
 	// maxYield bounds how long contended leases give way to the main lane.
 	maxYield = 50 * time.Millisecond
+	// slowCommit is how long a lane waits for a majority before it starts another group.
+	// After replacing a frozen primary, MongoDB acknowledges only every 2 s, and a renewal
+	// that waited its turn would miss one such chance when its lease is nearly spent.
+	slowCommit = 250 * time.Millisecond
 )
 
 // A lane commits one group at a time, so the commands that arrive during a commit
@@ -38,14 +42,19 @@ type lane struct {
 	wake, hurry chan struct{}
 	// load is how long its last commit took, or zero while it is idle.
 	load atomic.Int64
+	// These belong to the goroutine that works the lane.
+	size      store.GroupSize
+	elections int64
 }
 
 // list holds entries in arrival order. One whose listed field points elsewhere has moved on.
 type list []*entry
 
 func newLane(name string) *lane {
-	return &lane{name: name, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
+	return &lane{name: name, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), size: fullSize()}
 }
+
+func fullSize() store.GroupSize { return store.GroupSize{Least: minGroup, Most: maxGroup} }
 
 func signal(channel chan<- struct{}) {
 	select {
@@ -108,27 +117,53 @@ func (c *Coordinator) list(e *entry, added []*command) {
 	}
 }
 
+// runLane works a lane until ctx ends, or until a slow commit makes it pass the lane on.
 func (c *Coordinator) runLane(ctx context.Context, l *lane) {
-	full := store.GroupSize{Least: minGroup, Most: maxGroup}
-	for size, elections := full, c.store.Elections(); ctx.Err() == nil; {
-		if shares := c.take(l, size.Get()); len(shares) > 0 {
-			start := time.Now()
-			// Half of the limit, so that a group also survives MongoDB slowing down.
-			size.Note(c.commit(ctx, &group{lane: l, shares: shares}), store.AttemptTimeout/2)
-			if latest := c.store.Elections(); latest != elections {
-				// What was slow was the wait for a primary, and now every renewal is due.
-				size, elections = full, latest
-			}
-			if l.load.Store(int64(time.Since(start))); l == c.side {
-				c.giveWay(l.hurry)
+	for ctx.Err() == nil {
+		shares := c.take(l, l.size.Get())
+		if len(shares) == 0 {
+			l.load.Store(0)
+			select {
+			case <-ctx.Done():
+			case <-l.wake:
 			}
 			continue
 		}
-		l.load.Store(0)
-		select {
-		case <-ctx.Done():
-		case <-l.wake:
+		start := time.Now()
+		keepLane := func() bool { return true }
+		c.commit(ctx, &group{lane: l, shares: shares}, func(err error) {
+			// Half of the limit, so that a group also survives MongoDB slowing down.
+			l.size.Note(time.Since(start), store.AttemptTimeout/2)
+			if latest := c.store.Elections(); latest != l.elections {
+				// What was slow was the wait for a primary, and now every renewal is due.
+				l.size, l.elections = fullSize(), latest
+			}
+			if err == nil {
+				keepLane = c.startAfter(slowCommit, func() { c.runLane(ctx, l) })
+			}
+		})
+		if l.load.Store(int64(time.Since(start))); !keepLane() {
+			return
 		}
+		if l == c.side {
+			c.giveWay(l.hurry)
+		}
+	}
+}
+
+// startAfter is time.AfterFunc for work that Run waits for. Call cancel once.
+func (c *Coordinator) startAfter(delay time.Duration, work func()) (cancel func() bool) {
+	c.running.Add(1)
+	timer := time.AfterFunc(delay, func() {
+		defer c.running.Done()
+		work()
+	})
+	return func() bool {
+		stopped := timer.Stop()
+		if stopped {
+			c.running.Done()
+		}
+		return stopped
 	}
 }
 
