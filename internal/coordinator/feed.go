@@ -26,6 +26,8 @@ type contact struct {
 	// graceUntil follows an outage or an election.
 	graceUntil time.Time
 	elections  int64
+	// othersAt is when the stream last brought another instance's change.
+	othersAt time.Time
 
 	// reopen ends the change stream, which was opened at openedAt.
 	reopen   context.CancelFunc
@@ -146,6 +148,7 @@ func (c *Coordinator) stream(ctx context.Context, from store.Time) (store.Time, 
 	c.contact.reopen, c.contact.openedAt = cancel, time.Now()
 	c.mutex.Unlock()
 	var progressAt time.Time
+	var reads pacer
 	err := c.store.Follow(ctx, from, func(notice *store.Notice) bool {
 		if notice.Time > from && time.Since(progressAt) > checkInterval {
 			// A stream that is working through a backlog is not silent.
@@ -160,9 +163,18 @@ func (c *Coordinator) stream(ctx context.Context, from store.Time) (store.Time, 
 		if notice.Kind == store.Echo {
 			c.telemetry.StreamLag(notice.Lag)
 		}
+		if reads.note(notice.Time); notice.EndsBatch {
+			time.Sleep(reads.pause(time.Now(), c.othersChangedAt()))
+		}
 		return true
 	})
 	return from, err
+}
+
+func (c *Coordinator) othersChangedAt() time.Time {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.contact.othersAt
 }
 
 // load fills the mirror from a snapshot, and returns its time or zero.

@@ -140,7 +140,7 @@ func (c *Coordinator) mirror(notice *store.Notice) {
 	}
 	if e.supersededBy(&state) {
 		if !e.busy {
-			e.contendedUntil = now.Add(contendedTime)
+			e.contendedUntil, c.contact.othersAt = now.Add(contendedTime), now
 		}
 		c.observe(e, &state, now)
 		c.arm(e, now)

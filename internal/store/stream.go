@@ -41,6 +41,8 @@ type Notice struct {
 	// FirstEvent is the number of Events[0] among the events at Time.
 	FirstEvent int32
 	Lag        time.Duration
+	// EndsBatch says that the next notice takes another request to MongoDB.
+	EndsBatch bool
 }
 
 // Follow passes on every write from a time onward, that time included, in order,
@@ -63,9 +65,11 @@ func (s *Store) Follow(ctx context.Context, from Time, receive func(*Notice) boo
 	}()
 	var notice Notice
 	for stream.Next(ctx) {
-		if relevant, err := s.decodeNotice(stream.Current, &notice); err != nil {
+		relevant, err := s.decodeNotice(stream.Current, &notice)
+		if err != nil {
 			return fmt.Errorf("%w: %w", ErrGap, err)
-		} else if relevant && !receive(&notice) {
+		}
+		if notice.EndsBatch = stream.RemainingBatchLength() == 0; relevant && !receive(&notice) {
 			return nil
 		}
 	}
