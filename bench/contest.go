@@ -33,6 +33,8 @@ type contest struct {
 	// fixedRounds, if set, caps the rounds of a workload whose rounds have a length
 	// of their own, and drops the warm-up.
 	fixedRounds int
+	// narrow doubles the rounds of a workload whose margin is near their spread.
+	narrow bool
 }
 
 func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
@@ -52,6 +54,8 @@ func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
 	warmUps, rounds := 1, lab.settings.rounds
 	if c.fixedRounds > 0 {
 		warmUps, rounds = 0, min(rounds, c.fixedRounds)
+	} else if c.narrow {
+		rounds *= 2
 	}
 	samples := make([][]sample, len(names))
 	for round := range warmUps + rounds {

@@ -36,7 +36,7 @@ func parseSettings(arguments []string, help io.Writer) (settings, error) {
 	only := flags.String("only", "", "run only these `NAMES`, separated by commas: "+strings.Join(names, ", "))
 	members := flags.String("members", "1,3", "`COUNTS` of MongoDB and etcd members: 1, 3 or both")
 	flags.IntVar(&s.callers, "callers", 0, "`NUMBER` of concurrent callers, instead of each workload's own")
-	flags.IntVar(&s.rounds, "rounds", 5, "`NUMBER` of measured rounds for each contestant")
+	flags.IntVar(&s.rounds, "rounds", 5, "`NUMBER` of measured rounds for each contestant; handoff and overhead take twice as many")
 	flags.DurationVar(&s.round, "round", time.Second, "`LENGTH` of one round")
 	flags.DurationVar(&s.hold, "hold", 2*time.Minute, "`LENGTH` of scale; saturation takes this or 27s, whichever is less")
 	flags.Float64Var(&s.traceRatio, "trace-ratio", 1, "`SHARE` of calls that overhead traces")

@@ -53,7 +53,7 @@ func workloads() []workload {
 			},
 		}.run},
 		{name: "handoff", callers: 16, run: contest{
-			unit: "hand-offs/s", leased: leasedLocks(sharedLock),
+			unit: "hand-offs/s", leased: leasedLocks(sharedLock), narrow: true,
 			peers: []peer{{etcdLocks(sharedLock), target{Against: "etcd", Floor: 1, Goal: 3}}},
 		}.run},
 		{name: "renew", callers: many, run: contest{
@@ -68,7 +68,7 @@ func workloads() []workload {
 			peers: []peer{{etcdExpiry, target{Against: "etcd", LowerIsBetter: true, Floor: 0.1, Goal: 0.02, P99Limit: 100}}},
 		}.run},
 		{name: "overhead", callers: many, run: contest{
-			unit: "writes/s", leased: observedWrites,
+			unit: "writes/s", leased: observedWrites, narrow: true,
 			peers: []peer{{bareWrites, target{Against: "leased-bare", Floor: 0.85}}},
 		}.run},
 		{name: "hot-leases", callers: many, run: contest{
