@@ -265,7 +265,7 @@ func (w *Writer) report(g *group, start time.Time, err error) {
 		return
 	}
 	for _, member := range g.writes {
-		w.telemetry.Trace(member.ctx, transaction)
+		member.transaction = &transaction
 		// A replay can fail on its own earlier effect, and is then answered from its receipt.
 		if member.cause != nil && errors.Is(member.err, member.refusal) {
 			w.telemetry.Logger.Info("MongoDB refused a write", "lease", member.Name, "generation", member.Generation, "error", member.cause)

@@ -92,6 +92,8 @@ type write struct {
 
 	response *leasedv1.FencedWriteResponse
 	err      error
+	// transaction gave the answer. Its caller traces it, which spares the lane that time.
+	transaction *telemetry.Transaction
 }
 
 // verdict says what becomes of a write after a transaction.
@@ -147,6 +149,9 @@ func (w *Writer) Write(ctx context.Context, request Request) (*leasedv1.FencedWr
 		switch {
 		case err != nil:
 		case last == answered:
+			if current.transaction != nil {
+				w.telemetry.Trace(ctx, *current.transaction)
+			}
 			return current.response, current.err
 		case last == conflicted:
 			err = w.outwait(current, &blocked)
