@@ -14,8 +14,8 @@ export interface Renewal {
 }
 
 /**
- * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for one
- * commit and sharing the next, which take 2 s each after a MongoDB failover.
+ * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for a
+ * primary and then for a majority, 2 s each after a MongoDB failover.
  */
 export function renewalAttemptMs(ttlMs: number): number {
   return Math.min(ttlMs / 3, 5000);

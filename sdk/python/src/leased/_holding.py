@@ -239,7 +239,7 @@ class Holding:
 def renewal_attempt_limit(ttl: float) -> float:
     """A third of the TTL leaves time for three attempts before the deadline.
 
-    5 s covers waiting for one commit and sharing the next, which take 2 s each after a MongoDB failover.
+    5 s covers waiting for a primary and then for a majority, 2 s each after a MongoDB failover.
     """
     return min(ttl / 3, 5)
 

@@ -33,8 +33,8 @@ final class Renewal implements AutoCloseable {
   }
 
   /**
-   * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for
-   * one commit and sharing the next, which take 2 s each after a MongoDB failover.
+   * A third of the TTL leaves time for three attempts before the deadline. 5 s covers waiting for a
+   * primary and then for a majority, 2 s each after a MongoDB failover.
    */
   static long attemptLimit(long ttl) {
     return Math.min(ttl / 3, 5 * Time.SECOND);
