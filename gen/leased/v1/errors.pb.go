@@ -46,10 +46,12 @@ const (
 	ErrorReason_ERROR_REASON_JOB_COMPLETED ErrorReason = 6
 	// FAILED_PRECONDITION. Nothing was applied. operation, expected, matched.
 	ErrorReason_ERROR_REASON_EXPECTATION_FAILED ErrorReason = 7
-	// ALREADY_EXISTS. A unique index refused a document; nothing was applied. operation.
+	// ALREADY_EXISTS. A unique index refused a document; nothing was applied.
+	// operation, index.
 	ErrorReason_ERROR_REASON_DUPLICATE_KEY ErrorReason = 8
 	// INVALID_ARGUMENT. The write policy, the check for JavaScript or MongoDB
-	// refused an operation; nothing was applied. operation, where one is to blame.
+	// refused an operation; nothing was applied. operation, where one is to blame;
+	// fields, a JSON array of the paths that a collection's validator objects to.
 	ErrorReason_ERROR_REASON_WRITE_REJECTED ErrorReason = 9
 	// ABORTED. The write did not finish in 5 s; nothing was applied.
 	ErrorReason_ERROR_REASON_WRITE_TIMEOUT ErrorReason = 10
@@ -66,7 +68,8 @@ const (
 	// RESOURCE_EXHAUSTED. A queue is full; this copy of the request did nothing.
 	// retry_after_ms, also given as a google.rpc.RetryInfo.
 	ErrorReason_ERROR_REASON_OVERLOADED ErrorReason = 16
-	// UNAVAILABLE. The outcome is unknown: retry with the same request_id, on any instance.
+	// UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
+	// call only reads, its outcome is unknown: retry with the same request_id, on any instance.
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 17
 )
 

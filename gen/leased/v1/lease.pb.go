@@ -33,7 +33,7 @@ const (
 	EndReason_END_REASON_RELEASED EndReason = 1
 	// No renewal came within the TTL.
 	EndReason_END_REASON_EXPIRED EndReason = 2
-	// An operator ended it.
+	// An operator ended it, or another process took over its request_id.
 	EndReason_END_REASON_REVOKED EndReason = 3
 )
 
@@ -387,6 +387,69 @@ func (x *Waiter) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
+// Ban keeps one holder label from acquiring a lease.
+type Ban struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Holder string                 `protobuf:"bytes,1,opt,name=holder,proto3" json:"holder,omitempty"`
+	// The operator's reason for the revoke.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// A wall-clock time. Enable lifts the ban sooner.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ban) Reset() {
+	*x = Ban{}
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ban) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ban) ProtoMessage() {}
+
+func (x *Ban) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ban.ProtoReflect.Descriptor instead.
+func (*Ban) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Ban) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Ban) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Ban) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
 // LeaseState is everything about one name at one moment.
 type LeaseState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -403,14 +466,16 @@ type LeaseState struct {
 	// The answering instance's estimate of how long the tenure lasts without a
 	// renewal or, with no tenure, how long a lock delay or a revoke keeps the
 	// lease free. Set by Get and List only.
-	TimeLeft      *durationpb.Duration `protobuf:"bytes,7,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	TimeLeft *durationpb.Duration `protobuf:"bytes,7,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	// The bans in force, oldest first. Not set by Watch.
+	Bans          []*Ban `protobuf:"bytes,8,rep,name=bans,proto3" json:"bans,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -422,7 +487,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -435,7 +500,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LeaseState) GetName() string {
@@ -487,6 +552,13 @@ func (x *LeaseState) GetTimeLeft() *durationpb.Duration {
 	return nil
 }
 
+func (x *LeaseState) GetBans() []*Ban {
+	if x != nil {
+		return x.Bans
+	}
+	return nil
+}
+
 var File_leased_v1_lease_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_proto_rawDesc = "" +
@@ -526,7 +598,11 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\rjob_completed\x18\b \x01(\bR\fjobCompleted\"R\n" +
 	"\x06Waiter\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\tR\x06holder\x120\n" +
-	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xa5\x02\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"g\n" +
+	"\x03Ban\x12\x16\n" +
+	"\x06holder\x18\x01 \x01(\tR\x06holder\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x120\n" +
+	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xc9\x02\n" +
 	"\n" +
 	"LeaseState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -535,7 +611,8 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\bdisabled\x18\x04 \x01(\bR\bdisabled\x12'\n" +
 	"\x0fdisabled_reason\x18\x05 \x01(\tR\x0edisabledReason\x121\n" +
 	"\bprevious\x18\x06 \x01(\v2\x15.leased.v1.PastTenureR\bprevious\x126\n" +
-	"\ttime_left\x18\a \x01(\v2\x19.google.protobuf.DurationR\btimeLeft*p\n" +
+	"\ttime_left\x18\a \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12\"\n" +
+	"\x04bans\x18\b \x03(\v2\x0e.leased.v1.BanR\x04bans*p\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13END_REASON_RELEASED\x10\x01\x12\x16\n" +
@@ -556,37 +633,40 @@ func file_leased_v1_lease_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_leased_v1_lease_proto_goTypes = []any{
 	(EndReason)(0),                // 0: leased.v1.EndReason
 	(*Lease)(nil),                 // 1: leased.v1.Lease
 	(*PastTenure)(nil),            // 2: leased.v1.PastTenure
 	(*Waiter)(nil),                // 3: leased.v1.Waiter
-	(*LeaseState)(nil),            // 4: leased.v1.LeaseState
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*Ban)(nil),                   // 4: leased.v1.Ban
+	(*LeaseState)(nil),            // 5: leased.v1.LeaseState
+	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 }
 var file_leased_v1_lease_proto_depIdxs = []int32{
-	5,  // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	6,  // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
-	6,  // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
-	6,  // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
-	5,  // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
-	5,  // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
+	6,  // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	7,  // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
+	7,  // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
+	7,  // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	6,  // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
+	6,  // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
+	6,  // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
 	1,  // 7: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
-	6,  // 8: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
+	7,  // 8: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
 	0,  // 9: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
-	6,  // 10: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
-	1,  // 11: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
-	3,  // 12: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
-	2,  // 13: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
-	5,  // 14: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	7,  // 10: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
+	7,  // 11: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
+	1,  // 12: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
+	3,  // 13: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
+	2,  // 14: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
+	6,  // 15: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
+	4,  // 16: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_proto_init() }
@@ -600,7 +680,7 @@ func file_leased_v1_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_proto_rawDesc), len(file_leased_v1_lease_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

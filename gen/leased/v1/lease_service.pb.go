@@ -22,6 +22,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ReleaseOutcome says what a Release found.
+type ReleaseOutcome int32
+
+const (
+	// The instance is of a release that does not say.
+	ReleaseOutcome_RELEASE_OUTCOME_UNSPECIFIED ReleaseOutcome = 0
+	// This call ended the tenure.
+	ReleaseOutcome_RELEASE_OUTCOME_RELEASED ReleaseOutcome = 1
+	// The tenure had ended before, perhaps by an earlier copy of this call.
+	ReleaseOutcome_RELEASE_OUTCOME_ALREADY_ENDED ReleaseOutcome = 2
+	// The generation was never granted under this name, or its history has been cleared.
+	ReleaseOutcome_RELEASE_OUTCOME_NOT_FOUND ReleaseOutcome = 3
+)
+
+// Enum value maps for ReleaseOutcome.
+var (
+	ReleaseOutcome_name = map[int32]string{
+		0: "RELEASE_OUTCOME_UNSPECIFIED",
+		1: "RELEASE_OUTCOME_RELEASED",
+		2: "RELEASE_OUTCOME_ALREADY_ENDED",
+		3: "RELEASE_OUTCOME_NOT_FOUND",
+	}
+	ReleaseOutcome_value = map[string]int32{
+		"RELEASE_OUTCOME_UNSPECIFIED":   0,
+		"RELEASE_OUTCOME_RELEASED":      1,
+		"RELEASE_OUTCOME_ALREADY_ENDED": 2,
+		"RELEASE_OUTCOME_NOT_FOUND":     3,
+	}
+)
+
+func (x ReleaseOutcome) Enum() *ReleaseOutcome {
+	p := new(ReleaseOutcome)
+	*p = x
+	return p
+}
+
+func (x ReleaseOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ReleaseOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_leased_v1_lease_service_proto_enumTypes[0].Descriptor()
+}
+
+func (ReleaseOutcome) Type() protoreflect.EnumType {
+	return &file_leased_v1_lease_service_proto_enumTypes[0]
+}
+
+func (x ReleaseOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ReleaseOutcome.Descriptor instead.
+func (ReleaseOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{0}
+}
+
 // EventType says what a WatchResponse reports.
 type EventType int32
 
@@ -86,11 +143,11 @@ func (x EventType) String() string {
 }
 
 func (EventType) Descriptor() protoreflect.EnumDescriptor {
-	return file_leased_v1_lease_service_proto_enumTypes[0].Descriptor()
+	return file_leased_v1_lease_service_proto_enumTypes[1].Descriptor()
 }
 
 func (EventType) Type() protoreflect.EnumType {
-	return &file_leased_v1_lease_service_proto_enumTypes[0]
+	return &file_leased_v1_lease_service_proto_enumTypes[1]
 }
 
 func (x EventType) Number() protoreflect.EnumNumber {
@@ -99,7 +156,7 @@ func (x EventType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EventType.Descriptor instead.
 func (EventType) EnumDescriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{0}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{1}
 }
 
 // AcquireRequest asks for a tenure.
@@ -126,7 +183,13 @@ type AcquireRequest struct {
 	LockDelay *durationpb.Duration `protobuf:"bytes,7,opt,name=lock_delay,json=lockDelay,proto3" json:"lock_delay,omitempty"`
 	// Names one run of a job. Once it is completed under this name, Acquire with
 	// it fails with JOB_COMPLETED.
-	JobKey        string `protobuf:"bytes,8,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	JobKey string `protobuf:"bytes,8,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	// Tells apart processes that share a request_id, as one does with its restart.
+	// Each draws a random nonce and keeps it for its retries. A new nonce takes
+	// over the request's place in the queue, or ends its tenure as REVOKED and is
+	// granted a new generation at once. The displaced process gets LEASE_LOST.
+	// Needs a request_id.
+	Nonce         string `protobuf:"bytes,9,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +276,13 @@ func (x *AcquireRequest) GetLockDelay() *durationpb.Duration {
 func (x *AcquireRequest) GetJobKey() string {
 	if x != nil {
 		return x.JobKey
+	}
+	return ""
+}
+
+func (x *AcquireRequest) GetNonce() string {
+	if x != nil {
+		return x.Nonce
 	}
 	return ""
 }
@@ -432,9 +502,12 @@ func (x *ReleaseRequest) GetCompleteJob() bool {
 	return false
 }
 
-// ReleaseResponse means that the tenure is not current any more.
+// ReleaseResponse means that the tenure is not current.
 type ReleaseResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Outcome ReleaseOutcome         `protobuf:"varint,1,opt,name=outcome,proto3,enum=leased.v1.ReleaseOutcome" json:"outcome,omitempty"`
+	// How the tenure ended. Set with RELEASED and ALREADY_ENDED.
+	EndReason     EndReason `protobuf:"varint,2,opt,name=end_reason,json=endReason,proto3,enum=leased.v1.EndReason" json:"end_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +540,20 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
 	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ReleaseResponse) GetOutcome() ReleaseOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return ReleaseOutcome_RELEASE_OUTCOME_UNSPECIFIED
+}
+
+func (x *ReleaseResponse) GetEndReason() EndReason {
+	if x != nil {
+		return x.EndReason
+	}
+	return EndReason_END_REASON_UNSPECIFIED
 }
 
 // WatchRequest selects one name, or a byte prefix. With neither, every lease.
@@ -931,7 +1018,7 @@ type ListRequest struct {
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// At most 1,000; 100 if unset.
 	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	// Leaves out leases that are free, enabled and have no queue.
+	// Leaves out leases that are free, enabled and have no queue and no ban.
 	ActiveOnly    bool `protobuf:"varint,4,opt,name=active_only,json=activeOnly,proto3" json:"active_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1171,7 +1258,7 @@ var File_leased_v1_lease_service_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\xa0\x02\n" +
+	"\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\xb6\x02\n" +
 	"\x0eAcquireRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12+\n" +
@@ -1182,7 +1269,8 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x05value\x18\x06 \x01(\tR\x05value\x128\n" +
 	"\n" +
 	"lock_delay\x18\a \x01(\v2\x19.google.protobuf.DurationR\tlockDelay\x12\x17\n" +
-	"\ajob_key\x18\b \x01(\tR\x06jobKey\"9\n" +
+	"\ajob_key\x18\b \x01(\tR\x06jobKey\x12\x14\n" +
+	"\x05nonce\x18\t \x01(\tR\x05nonce\"9\n" +
 	"\x0fAcquireResponse\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"g\n" +
 	"\fRenewRequest\x12\x12\n" +
@@ -1199,8 +1287,11 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\x03R\n" +
 	"generation\x12!\n" +
-	"\fcomplete_job\x18\x03 \x01(\bR\vcompleteJob\"\x11\n" +
-	"\x0fReleaseResponse\"R\n" +
+	"\fcomplete_job\x18\x03 \x01(\bR\vcompleteJob\"{\n" +
+	"\x0fReleaseResponse\x123\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x19.leased.v1.ReleaseOutcomeR\aoutcome\x123\n" +
+	"\n" +
+	"end_reason\x18\x02 \x01(\x0e2\x14.leased.v1.EndReasonR\tendReason\"R\n" +
 	"\fWatchRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12\x16\n" +
@@ -1253,7 +1344,12 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\"j\n" +
 	"\x0fHistoryResponse\x12/\n" +
 	"\atenures\x18\x01 \x03(\v2\x15.leased.v1.PastTenureR\atenures\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\x8e\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\x91\x01\n" +
+	"\x0eReleaseOutcome\x12\x1f\n" +
+	"\x1bRELEASE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18RELEASE_OUTCOME_RELEASED\x10\x01\x12!\n" +
+	"\x1dRELEASE_OUTCOME_ALREADY_ENDED\x10\x02\x12\x1d\n" +
+	"\x19RELEASE_OUTCOME_NOT_FOUND\x10\x03*\x8e\x02\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19EVENT_TYPE_SNAPSHOT_BEGIN\x10\x01\x12\x17\n" +
@@ -1289,73 +1385,76 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 	return file_leased_v1_lease_service_proto_rawDescData
 }
 
-var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_leased_v1_lease_service_proto_goTypes = []any{
-	(EventType)(0),              // 0: leased.v1.EventType
-	(*AcquireRequest)(nil),      // 1: leased.v1.AcquireRequest
-	(*AcquireResponse)(nil),     // 2: leased.v1.AcquireResponse
-	(*RenewRequest)(nil),        // 3: leased.v1.RenewRequest
-	(*RenewResponse)(nil),       // 4: leased.v1.RenewResponse
-	(*ReleaseRequest)(nil),      // 5: leased.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 6: leased.v1.ReleaseResponse
-	(*WatchRequest)(nil),        // 7: leased.v1.WatchRequest
-	(*WatchResponse)(nil),       // 8: leased.v1.WatchResponse
-	(*FencedWriteRequest)(nil),  // 9: leased.v1.FencedWriteRequest
-	(*FencedWriteResponse)(nil), // 10: leased.v1.FencedWriteResponse
-	(*CheckRequest)(nil),        // 11: leased.v1.CheckRequest
-	(*CheckResponse)(nil),       // 12: leased.v1.CheckResponse
-	(*GetRequest)(nil),          // 13: leased.v1.GetRequest
-	(*GetResponse)(nil),         // 14: leased.v1.GetResponse
-	(*ListRequest)(nil),         // 15: leased.v1.ListRequest
-	(*ListResponse)(nil),        // 16: leased.v1.ListResponse
-	(*HistoryRequest)(nil),      // 17: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),     // 18: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
-	(*Lease)(nil),               // 20: leased.v1.Lease
-	(*LeaseState)(nil),          // 21: leased.v1.LeaseState
-	(*Operation)(nil),           // 22: leased.v1.Operation
-	(*OperationResult)(nil),     // 23: leased.v1.OperationResult
-	(EndReason)(0),              // 24: leased.v1.EndReason
-	(*PastTenure)(nil),          // 25: leased.v1.PastTenure
+	(ReleaseOutcome)(0),         // 0: leased.v1.ReleaseOutcome
+	(EventType)(0),              // 1: leased.v1.EventType
+	(*AcquireRequest)(nil),      // 2: leased.v1.AcquireRequest
+	(*AcquireResponse)(nil),     // 3: leased.v1.AcquireResponse
+	(*RenewRequest)(nil),        // 4: leased.v1.RenewRequest
+	(*RenewResponse)(nil),       // 5: leased.v1.RenewResponse
+	(*ReleaseRequest)(nil),      // 6: leased.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),     // 7: leased.v1.ReleaseResponse
+	(*WatchRequest)(nil),        // 8: leased.v1.WatchRequest
+	(*WatchResponse)(nil),       // 9: leased.v1.WatchResponse
+	(*FencedWriteRequest)(nil),  // 10: leased.v1.FencedWriteRequest
+	(*FencedWriteResponse)(nil), // 11: leased.v1.FencedWriteResponse
+	(*CheckRequest)(nil),        // 12: leased.v1.CheckRequest
+	(*CheckResponse)(nil),       // 13: leased.v1.CheckResponse
+	(*GetRequest)(nil),          // 14: leased.v1.GetRequest
+	(*GetResponse)(nil),         // 15: leased.v1.GetResponse
+	(*ListRequest)(nil),         // 16: leased.v1.ListRequest
+	(*ListResponse)(nil),        // 17: leased.v1.ListResponse
+	(*HistoryRequest)(nil),      // 18: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),     // 19: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	(*Lease)(nil),               // 21: leased.v1.Lease
+	(EndReason)(0),              // 22: leased.v1.EndReason
+	(*LeaseState)(nil),          // 23: leased.v1.LeaseState
+	(*Operation)(nil),           // 24: leased.v1.Operation
+	(*OperationResult)(nil),     // 25: leased.v1.OperationResult
+	(*PastTenure)(nil),          // 26: leased.v1.PastTenure
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	19, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	19, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	20, // 3: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
-	20, // 4: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
-	0,  // 5: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	21, // 6: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	22, // 7: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	23, // 8: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	24, // 9: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	21, // 10: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	21, // 11: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	25, // 12: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
-	1,  // 13: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
-	3,  // 14: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
-	5,  // 15: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
-	7,  // 16: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
-	9,  // 17: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	11, // 18: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	13, // 19: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	15, // 20: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	17, // 21: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	2,  // 22: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	4,  // 23: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	6,  // 24: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	8,  // 25: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	10, // 26: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	12, // 27: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	14, // 28: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	16, // 29: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	18, // 30: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	22, // [22:31] is the sub-list for method output_type
-	13, // [13:22] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	20, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	20, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	20, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	21, // 3: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	21, // 4: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	0,  // 5: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
+	22, // 6: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	1,  // 7: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
+	23, // 8: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	24, // 9: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	25, // 10: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	22, // 11: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	23, // 12: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	23, // 13: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	26, // 14: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	2,  // 15: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
+	4,  // 16: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
+	6,  // 17: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
+	8,  // 18: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
+	10, // 19: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
+	12, // 20: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	14, // 21: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	16, // 22: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	18, // 23: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 24: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 25: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	7,  // 26: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	9,  // 27: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	11, // 28: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	13, // 29: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	15, // 30: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	17, // 31: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	19, // 32: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	24, // [24:33] is the sub-list for method output_type
+	15, // [15:24] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_service_proto_init() }
@@ -1371,7 +1470,7 @@ func file_leased_v1_lease_service_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,

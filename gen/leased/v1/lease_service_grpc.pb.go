@@ -36,8 +36,8 @@ const (
 //
 // LeaseService grants leases and fences writes. Any instance answers any call.
 //
-// A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-// control characters, and is compared exactly. Any call can fail with
+// A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+// no control characters, and is compared exactly. Any call can fail with
 // INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
 // errors.proto describes each reason. With authentication, a bearer credential
 // travels as the metadata "authorization: Bearer CREDENTIAL".
@@ -185,8 +185,8 @@ func (c *leaseServiceClient) History(ctx context.Context, in *HistoryRequest, op
 //
 // LeaseService grants leases and fences writes. Any instance answers any call.
 //
-// A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-// control characters, and is compared exactly. Any call can fail with
+// A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+// no control characters, and is compared exactly. Any call can fail with
 // INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
 // errors.proto describes each reason. With authentication, a bearer credential
 // travels as the metadata "authorization: Bearer CREDENTIAL".
