@@ -1,8 +1,6 @@
 package doctor
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -83,36 +81,16 @@ func TestATTLIndexFailsOnlyWhereGenerationsLive(t *testing.T) {
 
 func TestALockedDownDeployment(t *testing.T) {
 	t.Parallel()
-	keyFile := filepath.Join(t.TempDir(), "key")
-	if err := os.WriteFile(keyFile, []byte("membersonly"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	set, err := localmongo.Start(t.Context(), localmongo.Options{Args: []string{
-		"--keyFile", keyFile, "--setParameter=enableTestCommands=1", "--setParameter=scramSHA256IterationCount=5000",
-	}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = set.Stop() })
-	as := func(user string) string { return strings.Replace(set.URI(), "://", "://"+user+":hunter2@", 1) }
-	connect := func(uri string) *mongo.Client {
-		client, err := mongo.Connect(options.Client().ApplyURI(uri))
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = client.Disconnect(t.Context()) })
-		return client
-	}
-	administer(t, connect(set.URI()), "createUser", "root", bson.M{"pwd": "hunter2", "roles": bson.A{"root"}})
-	root := connect(as("root"))
-	administer(t, root, "createRole", "service", bson.M{"roles": bson.A{}, "privileges": bson.A{
-		bson.M{"resource": bson.M{"db": "leased", "collection": ""}, "actions": append(ownActions(), "listIndexes")},
-		bson.M{"resource": bson.M{"db": "bank", "collection": "payments"}, "actions": bson.A{"update"}},
-	}})
-	administer(t, root, "createUser", "service", bson.M{"pwd": "hunter2", "roles": bson.A{"service"}})
+	set := startSet(t, localmongo.Options{Args: securityArguments(t)})
+	root := createRoot(t, set.URI())
+	createServiceUser(t, root)
+	service := as("service", set.URI())
 
+	t.Run("an abandoned transaction is killed without inprog", func(t *testing.T) {
+		expectOrphanKilled(t, service)
+	})
 	t.Run("the least privilege is enough, and hidden settings are unknown", func(t *testing.T) {
-		report := examine(t, as("service"), "leased")
+		report := examine(t, service, "leased")
 		expect(t, report, "privileges", OK, "reach bank.payments")
 		expect(t, report, "killSessions", OK, "")
 		expect(t, report, "TTL indexes", OK, "")
@@ -122,14 +100,14 @@ func TestALockedDownDeployment(t *testing.T) {
 		}
 	})
 	t.Run("missing privileges are named", func(t *testing.T) {
-		report := examine(t, as("service"), "other")
+		report := examine(t, service, "other")
 		expect(t, report, "privileges", Failure, "lacks: find, insert")
 		expect(t, report, "change streams", Failure, "not authorized")
 		expect(t, report, "round trip", Failure, "cannot commit")
 		expect(t, report, "TTL indexes", Warning, "unknown")
 	})
 	t.Run("a missing or wrong login is explained", func(t *testing.T) {
-		for uri, want := range map[string]string{set.URI(): "requires a login", as("nobody"): "refused the credentials"} {
+		for uri, want := range map[string]string{set.URI(): "requires a login", as("nobody", set.URI()): "refused the credentials"} {
 			if _, err := Examine(t.Context(), uri, "leased"); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("want %q and no password, got %v", want, err)
 			}
@@ -139,7 +117,7 @@ func TestALockedDownDeployment(t *testing.T) {
 		administer(t, root, "configureFailPoint", "failCommand", bson.M{
 			"mode": bson.M{"times": 1}, "data": bson.M{"failCommands": bson.A{"killSessions"}, "errorCode": 13},
 		})
-		expect(t, examine(t, as("service"), "leased"), "killSessions", Warning, "stays safe")
+		expect(t, examine(t, service, "leased"), "killSessions", Warning, "stays safe")
 	})
 	t.Run("unjournalled majorities and slow elections", func(t *testing.T) {
 		administer(t, root, "replSetReconfig", bson.M{
@@ -148,7 +126,7 @@ func TestALockedDownDeployment(t *testing.T) {
 		}, nil)
 		// After such a change, majority reads wait for the next write.
 		administer(t, root, "appendOplogNote", 1, bson.M{"data": bson.M{"note": "reconfigured"}})
-		report := examine(t, as("root"), "leased")
+		report := examine(t, as("root", set.URI()), "leased")
 		expect(t, report, "privileges", OK, "every database")
 		expect(t, report, "journalling", Failure, "rs.reconfig()")
 		expect(t, report, "shortest TTL", Warning, "51s after one freezes")

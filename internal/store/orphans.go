@@ -124,10 +124,12 @@ func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 
 // openTransactions lists this service's transactions that are old enough to be orphans.
 func (s *Store) openTransactions(ctx context.Context) (open []openTransaction, err error) {
+	// Behind mongos, a transaction belongs on its shard to the cluster's internal user, and
+	// only allUsers shows it. On a replica set, allUsers would need a further privilege.
 	cursor, err := s.admin.RunCommandCursor(ctx, bson.D{
 		{Key: "aggregate", Value: 1},
 		{Key: "pipeline", Value: bson.A{
-			bson.M{"$currentOp": bson.M{"idleSessions": true}},
+			bson.M{"$currentOp": bson.M{"idleSessions": true, "allUsers": s.sharded}},
 			bson.M{"$match": bson.M{"appName": s.appName, "transaction.timeOpenMicros": bson.M{"$gte": OrphanAge.Microseconds()}}},
 			bson.M{"$project": bson.M{"active": 1, "lsid": 1, "transaction": 1, "comment": "$command.comment"}},
 		}},
