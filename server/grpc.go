@@ -53,7 +53,7 @@ func (i *instance) newGRPCServer() *grpc.Server {
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
 		grpc.InTapHandle(i.identify),
-		grpc.ChainUnaryInterceptor(logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary),
+		grpc.ChainUnaryInterceptor(logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary, adviseUnary),
 		grpc.ChainStreamInterceptor(logStream, i.observer.stream, recovery.StreamServerInterceptor(onPanic), authorizeStream),
 	)
 	if secured := i.gate.TLS("h2"); secured != nil {

@@ -56,6 +56,17 @@ func endReason(reason lease.EndReason) leasedv1.EndReason {
 	return leasedv1.EndReason(leasedv1.EndReason_value["END_REASON_"+wire.EndReasonName(string(reason))])
 }
 
+func releaseOutcome(outcome *lease.Outcome) leasedv1.ReleaseOutcome {
+	switch {
+	case outcome.Released:
+		return leasedv1.ReleaseOutcome_RELEASE_OUTCOME_RELEASED
+	case outcome.EndReason != "":
+		return leasedv1.ReleaseOutcome_RELEASE_OUTCOME_ALREADY_ENDED
+	default:
+		return leasedv1.ReleaseOutcome_RELEASE_OUTCOME_NOT_FOUND
+	}
+}
+
 func stateMessage(state *lease.State) *leasedv1.LeaseState {
 	message := &leasedv1.LeaseState{
 		Name: state.Name, Disabled: state.Disabled, DisabledReason: state.DisabledReason, Previous: pastMessage(state.Name, &state.Tenure),
@@ -71,10 +82,14 @@ func stateMessage(state *lease.State) *leasedv1.LeaseState {
 	return message
 }
 
+// timedStateMessage adds what holds only at this moment, and so has no place in an event.
 func timedStateMessage(state *lease.State, timeLeft time.Duration) *leasedv1.LeaseState {
 	message := stateMessage(state)
 	if state.Phase != lease.Free {
 		message.TimeLeft = durationpb.New(timeLeft)
+	}
+	for _, ban := range state.BansAt(time.Now()) {
+		message.Bans = append(message.Bans, &leasedv1.Ban{Holder: ban.Holder, Reason: ban.Reason, Until: timestamp(ban.Until)})
 	}
 	return message
 }
@@ -94,6 +109,9 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 		return heldError(refusal)
 	case lease.CauseLost:
 		return wire.NotCurrent(wire.LeaseLost, refusal.Generation, string(refusal.EndReason))
+	case lease.CauseDisplaced:
+		return wire.Errorf(wire.LeaseLost, "another process with the same request_id has taken this one's place in the queue").
+			With("generation", 0).With("end_reason", wire.EndReasonName(""))
 	case lease.CauseDisabled:
 		return wire.Errorf(wire.LeaseDisabled, "an operator has disabled the lease%s", because(refusal.Reason)).With("reason", refusal.Reason)
 	case lease.CauseBanned:

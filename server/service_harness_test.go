@@ -148,6 +148,12 @@ func (s *site) update(collection string, update *leasedv1.Update) *leasedv1.Oper
 	return &leasedv1.Operation{Database: s.data.Name(), Collection: collection, Kind: &leasedv1.Operation_Update{Update: update}}
 }
 
+func (s *site) remove(collection, filter string) *leasedv1.Operation {
+	return &leasedv1.Operation{
+		Database: s.data.Name(), Collection: collection, Kind: &leasedv1.Operation_Delete{Delete: &leasedv1.Delete{Filter: jsonDocument(filter)}},
+	}
+}
+
 func (s *site) increment(counter string) *leasedv1.Operation {
 	return s.update("counters", &leasedv1.Update{
 		Filter: jsonDocument(fmt.Sprintf(`{"_id": %q}`, counter)), Update: jsonDocument(`{"$inc": {"count": 1}}`), Upsert: true,
@@ -206,12 +212,17 @@ func (s *site) lock(collection *mongo.Collection, id string) (unlock func()) {
 // is one such failpoint, so the test must not be parallel.
 func (s *site) failCommands(how bson.M, commands ...string) (heal func()) {
 	s.t.Helper()
+	return s.failCommandsIn("alwaysOn", how, commands...)
+}
+
+func (s *site) failCommandsIn(mode any, how bson.M, commands ...string) (heal func()) {
+	s.t.Helper()
 	how["failCommands"], how["appName"] = commands, "leased/"+s.own.Name()
-	configure := func(mode string) {
+	configure := func(mode any) {
 		command := bson.D{{Key: "configureFailPoint", Value: "failCommand"}, {Key: "mode", Value: mode}, {Key: "data", Value: how}}
 		mustSucceed(s.t, s.own.Client().Database("admin").RunCommand(context.Background(), command).Err())
 	}
-	configure("alwaysOn")
+	configure(mode)
 	heal = func() { configure("off") }
 	s.t.Cleanup(heal)
 	return heal

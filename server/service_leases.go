@@ -23,13 +23,14 @@ func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest)
 	if err := cmp.Or(
 		wire.CheckName(request.GetName()), wire.CheckLabel("holder", request.GetHolder()), ttlErr, waitErr,
 		wire.CheckLabel("request_id", request.GetRequestId()), wire.CheckValue(request.GetValue()), delayErr,
-		wire.CheckLabel("job_key", request.GetJobKey()),
+		wire.CheckLabel("job_key", request.GetJobKey()), checkNonce(request),
 	); err != nil {
 		return nil, err
 	}
 	caller := access.FromContext(ctx)
 	acquire := lease.Acquire{
-		Key: request.GetRequestId(), Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
+		Key:    lease.RequestKey(request.GetRequestId(), request.GetNonce()),
+		Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
 		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay,
 	}
 	if acquire.Key != "" {
@@ -43,6 +44,13 @@ func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest)
 		return nil, err
 	}
 	return &leasedv1.AcquireResponse{Lease: leaseMessage(request.GetName(), &outcome.Tenure)}, nil
+}
+
+func checkNonce(request *leasedv1.AcquireRequest) error {
+	if request.GetNonce() != "" && request.GetRequestId() == "" {
+		return wire.InvalidField("nonce", "needs a request_id")
+	}
+	return wire.CheckLabel("nonce", request.GetNonce())
 }
 
 // acquireDigest covers what a retry must repeat. It is stored, so it must not
@@ -74,10 +82,11 @@ func (s *service) Release(ctx context.Context, request *leasedv1.ReleaseRequest)
 		return nil, err
 	}
 	release := lease.Release{Generation: request.GetGeneration(), CompleteJob: request.GetCompleteJob(), By: actor(ctx)}
-	if _, err := refused(s.leases.Do(ctx, request.GetName(), release)); err != nil {
+	outcome, err := refused(s.leases.Do(ctx, request.GetName(), release))
+	if err != nil {
 		return nil, err
 	}
-	return &leasedv1.ReleaseResponse{}, nil
+	return &leasedv1.ReleaseResponse{Outcome: releaseOutcome(&outcome), EndReason: endReason(outcome.EndReason)}, nil
 }
 
 func (s *service) Check(ctx context.Context, request *leasedv1.CheckRequest) (*leasedv1.CheckResponse, error) {

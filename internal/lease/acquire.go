@@ -12,9 +12,9 @@ const MaxWaiters = 1000
 // Acquire asks for a tenure. A waiter's instance applies the same command again
 // to claim an offer, to take back its place, and, without Wait, to give up.
 type Acquire struct {
-	// Key is the request id or, if Digest is nil, a value that nobody else uses.
+	// Key is the RequestKey or, if Digest is nil, a value that nobody else uses.
 	Key string
-	// Digest is set only for a request with an id, and leaves out Wait.
+	// Digest is set only for a request with an id, and leaves out Wait and the nonce.
 	Digest   []byte
 	Instance string
 	Wait     bool
@@ -25,13 +25,25 @@ type Acquire struct {
 
 func (a Acquire) apply(c *Change) Outcome {
 	place := c.place(a.Key)
+	if place < 0 && a.hasNonce() {
+		place = a.inheritedPlace(c)
+	}
 	if place >= 0 && !bytes.Equal(c.State.Queue[place].Digest, a.Digest) {
 		return Outcome{Refusal: &Refusal{Cause: CauseIDReused}}
 	}
 	if a.Digest != nil {
-		if receipt := c.receipt(a.Key, c.ReadReceipts); receipt != nil {
-			c.dequeue(place)
+		if receipt := c.receipt(a.Key, c.ReadReceipts || a.hasNonce()); receipt != nil {
+			c.dequeue(c.place(a.Key))
 			return a.replay(c, receipt)
+		}
+	}
+	if a.hasNonce() {
+		if place >= 0 && c.State.Queue[place].Key != a.Key {
+			a.takePlace(c, place)
+		}
+		if inherited := a.inheritance(c); inherited != nil {
+			c.dequeue(place)
+			return a.takeOver(c, inherited)
 		}
 	}
 
@@ -64,9 +76,10 @@ func (a Acquire) replay(c *Change, receipt *Receipt) Outcome {
 
 func (a Acquire) record(c *Change, outcome Outcome) Outcome {
 	if a.Digest != nil {
-		c.Receipts = append(c.Receipts, Receipt{
-			RequestID: a.Key, Digest: a.Digest, Generation: outcome.Tenure.Generation, Refusal: outcome.Refusal,
-		})
+		c.addReceipt(a.Key, a.Digest, outcome)
+	}
+	if a.hasNonce() && c.receipt(requestID(a.Key), true) == nil {
+		c.addReceipt(requestID(a.Key), a.Digest, outcome)
 	}
 	return outcome
 }
@@ -76,8 +89,8 @@ func (a Acquire) barred(c *Change) *Refusal {
 	if job := c.job(a.JobKey); job != nil {
 		return &Refusal{Cause: CauseJobCompleted, Holder: job.Holder, Generation: job.Generation, At: job.CompletedAt}
 	}
-	for _, ban := range c.State.Bans {
-		if ban.Holder == a.Holder && ban.Until.After(c.Now) {
+	for _, ban := range c.State.BansAt(c.Now) {
+		if ban.Holder == a.Holder {
 			return &Refusal{Cause: CauseBanned, Holder: ban.Holder, Reason: ban.Reason, At: ban.Until}
 		}
 	}

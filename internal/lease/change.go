@@ -16,6 +16,10 @@ type Outcome struct {
 	Tenure Tenure
 	// Queued says that an Acquire has a place in the queue and no answer yet.
 	Queued bool
+	// Released says that a Release ended its tenure itself. EndReason is how that
+	// tenure ended, then or earlier, and is empty if it is not known.
+	Released  bool
+	EndReason EndReason
 	// State and TimeLeft answer Read, Disable and Enable.
 	State    *State
 	TimeLeft time.Duration
@@ -125,7 +129,7 @@ func (c *Change) revise() *State {
 		c.State.Revision++
 		c.State.ChangedAt = c.Now
 		c.State.Queue = slices.Clone(c.State.Queue)
-		c.State.Bans = slices.DeleteFunc(slices.Clone(c.State.Bans), func(ban Ban) bool { return !ban.Until.After(c.Now) })
+		c.State.Bans = c.State.BansAt(c.Now)
 	}
 	return &c.State
 }

@@ -48,6 +48,7 @@ const (
 	CauseDisabled     Cause = "disabled"      // Reason
 	CauseBanned       Cause = "banned"        // Holder, Reason, At
 	CauseJobCompleted Cause = "job_completed" // Holder, Generation, At
+	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
 	CauseIDReused     Cause = "id_reused"
 	CauseQueueFull    Cause = "queue_full"
@@ -78,6 +79,10 @@ func (c *Change) receipt(requestID string, required bool) *Receipt {
 		c.Needs.Receipts = append(c.Needs.Receipts, requestID)
 	}
 	return receipt
+}
+
+func (c *Change) addReceipt(key string, digest []byte, outcome Outcome) {
+	c.Receipts = append(c.Receipts, Receipt{RequestID: key, Digest: digest, Generation: outcome.Tenure.Generation, Refusal: outcome.Refusal})
 }
 
 func (c *Change) job(key string) *Job {

@@ -3,17 +3,29 @@ package lease
 import (
 	"flag"
 	"fmt"
-	"os"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 )
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "20260529"); err != nil {
-		panic(err)
+// checkSeeds checks a property under fixed seeds, or under the one that -rapid.seed gives.
+func checkSeeds(t *testing.T, property func(*rapid.T)) {
+	t.Helper()
+	option := flag.Lookup("rapid.seed").Value
+	given := option.String()
+	seeds := []string{given}
+	if given == "0" {
+		// Rapid counts up from a seed for its further cases, so these lie far apart.
+		seeds = []string{"20260529", "7000000001", "31000000007", "555000000013", "9100000000019"}
 	}
-	os.Exit(m.Run())
+	defer func() { _ = option.Set(given) }()
+	for _, seed := range seeds {
+		if err := option.Set(seed); err != nil {
+			t.Fatal(err)
+		}
+		t.Run(seed, rapid.MakeCheck(property))
+	}
 }
 
 func drawCommand(t *rapid.T, state *State) Command {
@@ -22,6 +34,7 @@ func drawCommand(t *rapid.T, state *State) Command {
 	generation := state.Generation + rapid.Int64Range(-1, 1).Draw(t, "offset")
 	choice := rapid.Bool().Draw(t, "choice")
 	request := try(key, via(instance), id(key+fmt.Sprint(state.Generation/3)), func(a *Acquire) { a.Wait = choice })
+	request.Key = RequestKey(request.Key, rapid.SampledFrom([]string{"", "", "x", "y", "z"}).Draw(t, "nonce"))
 	if key == "a" {
 		request.JobKey = fmt.Sprint(state.Generation / 6)
 	}
@@ -38,10 +51,10 @@ func drawCommand(t *rapid.T, state *State) Command {
 // TestAnyCommandsKeepTheRules commits random groups of commands, and follows the
 // lease by its events and its fence alone.
 func TestAnyCommandsKeepTheRules(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	checkSeeds(t, func(t *rapid.T) {
 		w := newWorld()
 		var current, highest, fence int64
-		granted := map[string]int64{}
+		granted, owners := map[string]int64{}, map[int64]string{}
 		for range 80 {
 			commands := make([]Command, rapid.IntRange(1, 5).Draw(t, "group"))
 			for i := range commands {
@@ -83,14 +96,27 @@ func TestAnyCommandsKeepTheRules(t *testing.T) {
 					if first, again := granted[request.Key]; again && first != outcomes[i].Tenure.Generation {
 						t.Fatalf("request %s got generations %d and %d", request.Key, first, outcomes[i].Tenure.Generation)
 					}
-					granted[request.Key] = outcomes[i].Tenure.Generation
+					generation := outcomes[i].Tenure.Generation
+					granted[request.Key] = generation
+					if !request.hasNonce() {
+						continue
+					}
+					if owner := owners[generation]; owner != "" && owner != request.Key {
+						t.Fatalf("processes %q and %q share generation %d", owner, request.Key, generation)
+					}
+					owners[generation] = request.Key
 				}
 			}
 			for _, waiter := range w.state.Queue {
-				if w.receipts[waiter.Key] != nil {
+				// A copy without a nonce learns at its turn that one with a nonce was answered.
+				if w.receipts[waiter.Key] != nil && !answeredWithNonce(w, waiter.Key) {
 					t.Fatalf("request %s is queued although it has been answered", waiter.Key)
 				}
 			}
 		}
 	})
+}
+
+func answeredWithNonce(w *world, id string) bool {
+	return slices.ContainsFunc([]string{"x", "y", "z"}, func(nonce string) bool { return w.receipts[RequestKey(id, nonce)] != nil })
 }

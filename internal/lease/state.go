@@ -10,6 +10,7 @@ package lease
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -122,6 +123,11 @@ type Ban struct {
 	Until  time.Time `bson:"until"`
 }
 
+// BansAt returns the bans in force, in a slice of their own.
+func (s *State) BansAt(now time.Time) []Ban {
+	return slices.DeleteFunc(slices.Clone(s.Bans), func(ban Ban) bool { return !ban.Until.After(now) })
+}
+
 // Unused is the state of a name that has no document.
 func Unused(name string, floor int64) State {
 	return State{Name: name, Generation: floor, Phase: Free}
@@ -206,10 +212,5 @@ func (s *State) After(other *State) bool {
 // Purgeable reports whether the lease holds nothing that a purge must keep, and
 // has not changed since the cutoff.
 func (s *State) Purgeable(cutoff, now time.Time) bool {
-	for _, ban := range s.Bans {
-		if ban.Until.After(now) {
-			return false
-		}
-	}
-	return s.Idle() && !s.Disabled && !s.ChangedAt.After(cutoff)
+	return s.Idle() && !s.Disabled && len(s.BansAt(now)) == 0 && !s.ChangedAt.After(cutoff)
 }

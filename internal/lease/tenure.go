@@ -46,10 +46,11 @@ func (r Release) apply(c *Change) Outcome {
 		if c.State.Phase == Stopping && c.State.Generation == r.Generation {
 			c.delay()
 		}
-		if r.CompleteJob && !c.past(r.Generation).JobCompleted {
+		past := c.past(r.Generation)
+		if r.CompleteJob && !past.JobCompleted {
 			return c.lost(r.Generation)
 		}
-		return Outcome{}
+		return Outcome{EndReason: past.EndReason}
 	}
 	if tenure := c.State.Tenure; r.CompleteJob {
 		if tenure.JobKey == "" {
@@ -60,7 +61,7 @@ func (r Release) apply(c *Change) Outcome {
 		}
 	}
 	c.end(Released, r.By, "")
-	return Outcome{}
+	return Outcome{Released: true, EndReason: Released}
 }
 
 // Job is the record of this tenure completing its job key.

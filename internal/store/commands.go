@@ -62,12 +62,19 @@ func bulkResults(reply bson.Raw) ([]Result, error) {
 	for _, value := range entries {
 		entry, _ := value.DocumentOK()
 		if integer(entry, "ok") != 1 {
-			message, _ := entry.Lookup("errmsg").StringValueOK()
-			return results, &statementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code")), Message: message}
+			return results, bulkError(reply, entry)
 		}
 		results = append(results, Result{Count: integer(entry, "n"), Modified: integer(entry, "nModified"), UpsertedID: entry.Lookup("upserted", "_id")})
 	}
 	return results, nil
+}
+
+func bulkError(reply, entry bson.Raw) *statementError {
+	refused := &statementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code"))}
+	refused.Message, _ = entry.Lookup("errmsg").StringValueOK()
+	refused.Info, _ = entry.Lookup("errInfo").DocumentOK()
+	_ = reply.Lookup("errorLabels").Unmarshal(&refused.Labels) // Most replies have none.
+	return refused
 }
 
 // runAlike sends statements of one kind for one collection, and gets only their
@@ -99,7 +106,7 @@ func (t *Transaction) runAlike(statements []statement, first int) (Result, error
 	reply, err := t.send(t.store.client.Database(target.Database), command.end())
 	if failed, ok := errors.AsType[mongo.WriteException](err); ok && len(failed.WriteErrors) > 0 {
 		refusal := failed.WriteErrors[0]
-		return Result{}, &statementError{Index: first + refusal.Index, Code: refusal.Code, Message: refusal.Message}
+		return Result{}, &statementError{Index: first + refusal.Index, Code: refusal.Code, Message: refusal.Message, Info: refusal.Details, Labels: failed.Labels}
 	} else if err != nil && len(statements) == 1 && Classify(err) == Rejected {
 		return Result{}, &statementError{Index: first, Code: Code(err), Message: err.Error()}
 	} else if err != nil {

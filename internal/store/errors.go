@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 )
@@ -68,13 +69,19 @@ func Classify(err error) Failure {
 	case errors.Is(err, errCreated), errors.Is(err, errFenceGone),
 		slices.Contains([]int{codeWriteConflict, codeLockTimeout, codeNoTransaction, codeInterrupted}, number):
 		return Conflict
-	case number == 0, mongo.IsNetworkError(err), outage(number):
+	case number == 0, mongo.IsNetworkError(err), outage(number), hasLabel(err, "SystemOverloadedError"):
+		return Unknown
+	case hasLabel(err, "TransientTransactionError"):
+		return Conflict
+	case hasLabel(err, "RetryableError"), hasLabel(err, "RetryableWriteError"):
 		return Unknown
 	}
-	if labeled, ok := errors.AsType[mongo.LabeledError](err); ok && labeled.HasErrorLabel("TransientTransactionError") {
-		return Conflict
-	}
 	return Rejected
+}
+
+func hasLabel(err error, label string) bool {
+	labeled, ok := errors.AsType[mongo.LabeledError](err)
+	return ok && labeled.HasErrorLabel(label)
 }
 
 // outage reports the codes that tell of the server and not of the statement.
@@ -93,7 +100,14 @@ type statementError struct {
 	Index   int
 	Code    int
 	Message string
+	// Info is MongoDB's errInfo, which can hold stored data.
+	Info bson.Raw
+	// Labels are those of the whole reply.
+	Labels []string
 }
+
+// HasErrorLabel makes it a mongo.LabeledError.
+func (e *statementError) HasErrorLabel(label string) bool { return slices.Contains(e.Labels, label) }
 
 func (e *statementError) Error() string {
 	return fmt.Sprintf("statement %d: MongoDB error %d: %s", e.Index, e.Code, e.Message)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"strings"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -48,7 +49,7 @@ type Scan struct {
 	Selection
 	// After is the last name already seen.
 	After string
-	// ActiveOnly leaves out leases that are idle and enabled.
+	// ActiveOnly leaves out leases that are idle and enabled, and have no ban in force.
 	ActiveOnly bool
 }
 
@@ -83,6 +84,7 @@ func (s *Store) nextLeases(ctx context.Context, at Time, scan Scan) (states []le
 		}
 		filter = bson.M{"$and": bson.A{filter, bson.M{"$or": bson.A{
 			bson.M{"phase": bson.M{"$ne": lease.Free}}, bson.M{"queue.0": bson.M{"$exists": true}}, bson.M{"disabled": true},
+			bson.M{"bans.until": bson.M{"$gt": time.Now()}},
 		}}}}
 		if len(last) > 0 {
 			resume, filter["_id"] = last[0].Name, bson.M{"$lte": last[0].Name}

@@ -65,9 +65,9 @@ func rejected(member *write, err error, index int) *wire.Error {
 		subject = fmt.Sprintf("operation %d on %s.%s", index, member.Operations[index].Database, member.Operations[index].Collection)
 	}
 	member.cause = err
-	refusal := wire.Errorf(wire.WriteRejected, "MongoDB refused %s: %s (its error %d); nothing was applied", subject, explain(code), code)
+	refusal := wire.Rejected(subject, explain(code), code, store.InvalidFields(err))
 	if code == store.CodeDuplicateKey {
-		refusal = wire.Errorf(wire.DuplicateKey, "%s would repeat a key of a unique index; nothing was applied", subject)
+		refusal = wire.Duplicate(subject, store.DuplicateIndex(err))
 	}
 	if index >= 0 {
 		return refusal.With("operation", index)
