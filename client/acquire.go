@@ -13,7 +13,6 @@ import (
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/endpoints"
-	"github.com/leasedhq/leased/internal/wire"
 )
 
 const (
@@ -22,6 +21,9 @@ const (
 
 	// A hand-back holds up the caller only for as long as a healthy service could need.
 	handBackWait = 500 * time.Millisecond
+
+	// A banned holder asks again at this interval, because an operator can lift a ban early.
+	banRetryInterval = 5 * time.Second
 )
 
 // Acquire takes the lease and renews it until [Lease.Release], which the caller
@@ -48,6 +50,8 @@ type acquisition struct {
 	settings *leaseSettings
 	started  time.Time
 	status   Status
+	// disabled is the operator's reason for the wait, as last seen, or nil.
+	disabled error
 	// callersID is whether the present request has the id that the caller gave.
 	callersID bool
 	// peer is filled in once a request has left this process.
@@ -60,41 +64,47 @@ func (c *Client) acquire(ctx context.Context, name string, settings *leaseSettin
 	}
 	a := &acquisition{client: c, name: name, settings: settings, started: time.Now()}
 	traced, span := c.telemetry.trace(ctx, "leased.Acquire", name)
-	generation, sent, err := a.obtain(traced)
+	granted, err := a.obtain(traced)
 	span.end(err)
 	if err != nil {
 		return nil, err
 	}
-	lease := c.hold(ctx, name, generation, sent, settings)
+	lease := c.hold(ctx, name, granted, settings)
 	a.report(Leading, nil)
 	return lease, nil
 }
 
-// obtain returns a tenure, and the sending from which it can be trusted.
-func (a *acquisition) obtain(ctx context.Context) (generation int64, sent time.Time, err error) {
+// obtain returns a grant that can be trusted.
+func (a *acquisition) obtain(ctx context.Context) (grant, error) {
 	for id := a.settings.requestID; ; id = "" {
 		a.client.telemetry.acquireAttempted()
-		sent, a.callersID = time.Now(), id != ""
-		generation, err = a.request(ctx, cmp.Or(id, rand.Text()))
-		// The caller's own id may have been sent first by an earlier process.
-		if err == nil && (a.callersID || time.Since(sent) >= wire.RenewAfter(a.settings.ttl)) {
-			sent, err = a.refresh(ctx, generation)
+		a.callersID = id != ""
+		granted, err := a.request(ctx, cmp.Or(id, rand.Text()))
+		// The caller's own id may have been sent first by an earlier call.
+		if err == nil && (a.callersID || time.Since(granted.sent) >= granted.renewAfter) {
+			granted, err = a.refresh(ctx, granted.generation)
 		}
 		if err == nil {
-			return generation, sent, nil
+			return granted, nil
 		}
 		err = translate(err)
 		a.client.telemetry.acquireFailed(err)
+		var delay time.Duration
 		switch {
 		case errors.Is(err, ErrLost) && !a.callersID && a.patience() > 0:
 			// The grant lapsed on its way here.
+			continue
 		case errors.Is(err, ErrHeld) && a.settings.wait == Forever && ctx.Err() == nil:
 			// The service ends a wait just before the context's deadline.
-			if !pause(ctx, standbyDelay) {
-				return 0, sent, ctx.Err()
-			}
+			delay = standbyDelay
+		case errors.Is(err, ErrDisabled) && a.settings.sitOutBans:
+			a.reportWaiting(err)
+			delay = jitter(banRetryInterval)
 		default:
-			return 0, sent, err
+			return grant{}, err
+		}
+		if !pause(ctx, delay) {
+			return grant{}, ctx.Err()
 		}
 	}
 }
@@ -110,16 +120,21 @@ func (a *acquisition) patience() time.Duration {
 
 // request sends one Acquire until it is answered. Every copy has the same id,
 // and so the same place in the queue.
-func (a *acquisition) request(ctx context.Context, id string) (generation int64, err error) {
+func (a *acquisition) request(ctx context.Context, id string) (grant, error) {
 	s := a.settings
 	request := &leasedv1.AcquireRequest{
 		Name: a.name, Holder: s.holder, Ttl: durationpb.New(s.ttl), RequestId: id, Value: s.value, JobKey: s.jobKey,
+	}
+	if a.callersID {
+		request.Nonce = a.client.nonce
 	}
 	if s.lockDelay > 0 {
 		request.LockDelay = durationpb.New(s.lockDelay)
 	}
 	call := endpoints.Call{Key: a.name, RetryFor: max(a.patience(), 1), OnUnreachable: a.reportUnreachable}
-	err = a.client.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) error {
+	sent := time.Now()
+	var lease *leasedv1.Lease
+	err := a.client.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) error {
 		wait := a.waitLeft()
 		ctx, cancel := context.WithTimeout(ctx, wait+endpoints.AttemptTimeout)
 		defer cancel()
@@ -127,33 +142,33 @@ func (a *acquisition) request(ctx context.Context, id string) (generation int64,
 		if wait > 0 {
 			request.Wait = durationpb.New(wait)
 			if s.onStatus != nil {
-				defer a.reportStandby(ctx, connection)()
+				defer a.observeWait(ctx, connection)()
 			}
 		}
 		response, err := connection.Leases.Acquire(ctx, request, grpc.Peer(&a.peer))
-		generation = response.GetLease().GetGeneration()
+		lease = response.GetLease()
 		return err
 	})
 	if err != nil && isUnanswered(err) && a.peer.Addr != nil {
 		a.handBack(ctx, request, 0)
 	}
-	return generation, err
+	return newGrant(lease, sent, s), err
 }
 
-// refresh renews a grant that came too late to be trusted for long, as after a
-// long queue: only the sending of a request is known to precede its effect.
-func (a *acquisition) refresh(ctx context.Context, generation int64) (sent time.Time, err error) {
+// refresh renews a grant that came too late to be trusted for long, as after a long queue.
+func (a *acquisition) refresh(ctx context.Context, generation int64) (grant, error) {
 	request := &leasedv1.RenewRequest{Name: a.name, Generation: generation}
 	for {
 		call := renewalCall(a.name, a.settings.ttl)
 		call.RetryFor, call.OnUnreachable = max(a.patience(), a.settings.ttl), a.reportUnreachable
-		if sent, err = a.client.renew(ctx, call, request); err != nil {
+		renewal, err := a.client.renew(ctx, call, request, a.settings)
+		if err != nil {
 			// After a revoke, too, the successor is waiting for a release.
 			a.handBack(ctx, &leasedv1.AcquireRequest{Name: a.name}, generation)
-			return sent, err
+			return grant{}, err
 		}
-		if time.Since(sent) < a.settings.validFor()/2 {
-			return sent, nil
+		if time.Since(renewal.sent) < renewal.validFor/2 {
+			return renewal, nil
 		}
 	}
 }

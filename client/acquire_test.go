@@ -32,6 +32,20 @@ func TestGrantForTheCallersOwnRequestIDIsRenewedHoweverQuick(t *testing.T) {
 	})
 }
 
+func TestCallersOwnRequestIDComesWithTheClientsNonce(t *testing.T) {
+	seen := map[string]bool{"": true}
+	for range 2 {
+		scripted(t, func(t *testing.T, s *script, c *client.Client) {
+			acquire(t, c, "job", client.RequestID("mine"))
+			acquire(t, c, "job", client.RequestID("mine"))
+			nonce := s.acquires()[0].request.GetNonce()
+			equal(t, "empty, or another client's", seen[nonce], false)
+			equal(t, "the nonce of a repetition", s.acquires()[1].request.GetNonce(), nonce)
+			seen[nonce] = true
+		})
+	}
+}
+
 func TestGrantThatLapsedOnItsWayIsAskedForAgain(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		on(s, func(acquireCall) error { time.Sleep(time.Minute); return nil })
@@ -151,7 +165,8 @@ func TestTryOnceGivesUpOnADeadService(t *testing.T) {
 		on(s, func(acquireCall) error { return errUnavailable })
 		_, err := c.Acquire(t.Context(), "job")
 		wantError(t, err, client.ErrUnavailable)
-		if !strings.Contains(err.Error(), "MongoDB has no primary") || s.now() < 5*time.Second || s.now() > 6*time.Second {
+		if !strings.Contains(err.Error(), "the service is unavailable") || !strings.Contains(err.Error(), "MongoDB has no primary") ||
+			s.now() < 5*time.Second || s.now() > 6*time.Second {
 			t.Fatalf("after %v: %v", s.now(), err)
 		}
 	}, client.RetryFor(5*time.Second))

@@ -1,9 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -23,10 +26,13 @@ const defaultRetryFor = 30 * time.Second
 // Client talks to the instances of one service. It is safe for concurrent use,
 // and one is enough for a process.
 type Client struct {
-	pool      *endpoints.Pool
-	holder    string
+	pool   *endpoints.Pool
+	holder string
+	// nonce tells this client from another process that has the same RequestID.
+	nonce     string
 	retryFor  time.Duration
 	telemetry telemetry
+	logger    *slog.Logger
 
 	mutex  sync.Mutex
 	closed bool
@@ -42,6 +48,7 @@ type clientSettings struct {
 	connection endpoints.Config
 	retryFor   time.Duration
 	providers  providers
+	logger     *slog.Logger
 }
 
 // TLS encrypts the connections. An empty config trusts the system's authorities;
@@ -63,6 +70,13 @@ func RetryFor(duration time.Duration) Option {
 	return func(s *clientSettings) { s.retryFor = duration }
 }
 
+// Logger receives, as warnings, what [Client.Lead] and [Client.Shard] cannot
+// return: why a lease is not granted, a loss, and each error that they drop. The
+// default is [slog.Default].
+func Logger(logger *slog.Logger) Option {
+	return func(s *clientSettings) { s.logger = logger }
+}
+
 // DialOptions adds gRPC options, such as a dialer or interceptors, to the client's own.
 func DialOptions(options ...grpc.DialOption) Option {
 	return func(s *clientSettings) { s.connection.DialOptions = append(s.connection.DialOptions, options...) }
@@ -82,7 +96,14 @@ func New(addresses []string, options ...Option) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	c := &Client{pool: pool, holder: defaultHolder(), retryFor: settings.retryFor, leases: map[*Lease]struct{}{}}
+	c := &Client{
+		pool:     pool,
+		holder:   defaultHolder(),
+		nonce:    rand.Text(),
+		retryFor: settings.retryFor,
+		logger:   cmp.Or(settings.logger, slog.Default()),
+		leases:   map[*Lease]struct{}{},
+	}
 	if err := c.telemetry.start(settings.providers); err != nil {
 		pool.Close()
 		return nil, err

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -31,7 +32,7 @@ var (
 
 	// ErrUnavailable means that no instance gave an answer in time: they are down,
 	// cut off, overloaded or without MongoDB.
-	ErrUnavailable = errors.New("cannot reach the service")
+	ErrUnavailable = errors.New("the service is unavailable")
 	// ErrUnknownOutcome means that a write, or the completion of a job, may or may
 	// not have been applied, and may yet be until the tenure ends. It is never
 	// also [ErrLost] or any other refusal.
@@ -108,6 +109,11 @@ func unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, 
 
 func unknownOutcome(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnknownOutcome, translate(err))
+}
+
+// isInterruption says whether work's error only repeats that it was told to stop.
+func isInterruption(ctx context.Context, err error) bool {
+	return errors.Is(err, ErrLost) || errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))
 }
 
 func isUnanswered(err error) bool {

@@ -3,32 +3,37 @@ package client
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/leasedhq/leased/internal/wire"
 )
 
 const (
-	// longestStandDown bounds the pause after a loss, which lets a healthier
-	// process get ahead in the queue.
-	longestStandDown = time.Second
+	// The pause after a loss lets a healthier process get ahead in the queue. It
+	// doubles with each loss, so that work which always outlasts its lease does not
+	// spin, and starts afresh after a tenure that was steady.
+	firstBackoff   = 500 * time.Millisecond
+	longestBackoff = 30 * time.Second
+	steadyTenure   = time.Minute
+
 	// shortestRelease is the time given to the release of a tenure that is past its
 	// deadline, and so has probably lapsed.
 	shortestRelease = time.Second
 )
 
 // Lead waits for the lease, runs work while holding it, releases it and returns
-// work's result. If the tenure is lost before work returns, that result is dropped
-// and Lead stands for the lease again, so work must be able to resume.
+// work's result. If the tenure is lost before work returns, Lead logs the loss
+// and work's error, backs off and stands for the lease again, so work must be able
+// to resume. It sits out outages, a disabled lease and, unless given a [Wait], a
+// ban, and logs each. See [Logger].
 //
 // The context given to work ends when the tenure is lost or ctx ends, and
 // [context.Cause] says which. After ctx ends the lease is renewed until work
 // returns, however long its clean-up takes.
 //
-// With a [JobKey], returning nil completes the job, so work that was interrupted
-// must return an error. If the job is complete already, Lead returns
-// [ErrJobCompleted] without running work.
+// With a [JobKey], returning nil completes the job, unless ctx has ended: then
+// the job stays open and Lead returns ctx's error. If the job is complete already,
+// Lead returns [ErrJobCompleted] without running work.
 func (c *Client) Lead(ctx context.Context, name string, work func(context.Context, *Lease) error, options ...LeaseOption) error {
 	settings, err := c.settings(name, Forever, options)
 	if err != nil {
@@ -37,14 +42,17 @@ func (c *Client) Lead(ctx context.Context, name string, work func(context.Contex
 	if work == nil {
 		return translate(wire.InvalidField("work", "is required"))
 	}
-	return c.lead(ctx, name, work, settings)
+	return c.lead(ctx, name, work, *settings)
 }
 
-func (c *Client) lead(ctx context.Context, name string, work func(context.Context, *Lease) error, settings *leaseSettings) error {
+func (c *Client) lead(ctx context.Context, name string, work func(context.Context, *Lease) error, settings leaseSettings) error {
 	c.telemetry.count(name, 1, 0)
 	defer c.telemetry.count(name, -1, 0)
-	for {
-		lease, err := c.acquire(ctx, name, settings)
+	settings.sitOutBans = settings.wait == Forever
+	for backoff := firstBackoff; ; backoff = min(2*backoff, longestBackoff) {
+		logged := settings
+		logged.onStatus = c.logStatus(ctx, name, settings.onStatus)
+		lease, err := c.acquire(ctx, name, &logged)
 		if err != nil {
 			return err
 		}
@@ -52,13 +60,40 @@ func (c *Client) lead(ctx context.Context, name string, work func(context.Contex
 		if !lost {
 			return err
 		}
-		standDown := min(wire.RenewAfter(settings.ttl), longestStandDown)
-		if !pause(ctx, standDown/2+rand.N(standDown/2)) {
+		lease.warn(ctx, "the lease was lost", err)
+		if time.Since(lease.granted) >= steadyTenure {
+			backoff = firstBackoff
+		}
+		if !pause(ctx, jitter(backoff)) {
 			return ctx.Err()
 		}
-		again := *settings
-		again.requestID = ""
-		settings = &again
+		settings.requestID = ""
+	}
+}
+
+// logStatus returns the OnStatus of one wait. It logs each outage, and each of an
+// operator's reasons once, and then calls report.
+func (c *Client) logStatus(ctx context.Context, name string, report func(Status, error)) func(Status, error) {
+	said := map[string]bool{}
+	return func(status Status, err error) {
+		if err != nil && !said[err.Error()] {
+			said[err.Error()] = status == Disabled
+			c.logger.WarnContext(ctx, "still waiting for the lease", "lease", name, "error", err)
+		}
+		if report != nil {
+			report(status, err)
+		}
+	}
+}
+
+func (l *Lease) warn(ctx context.Context, message string, err error) {
+	l.client.logger.WarnContext(ctx, message, "lease", l.name, "generation", l.generation, "error", err)
+}
+
+// drop logs an error of the work that no caller will be given. ctx is the work's.
+func (l *Lease) drop(ctx context.Context, err error) {
+	if err != nil && !isInterruption(ctx, err) {
+		l.warn(ctx, "the work failed after it was told to stop", err)
 	}
 }
 
@@ -81,7 +116,11 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	case l.completed.Load() || errors.Is(cause, ErrReleased):
 		return false, err
 	case cause != nil:
+		l.drop(workContext, err)
 		return errors.Is(cause, ErrLost), cause
+	case err == nil && l.settings.jobKey != "" && ctx.Err() != nil:
+		// Work that returns because it was told to stop has not finished its job.
+		return false, ctx.Err()
 	case err == nil && l.settings.jobKey != "":
 		err = l.Complete(context.WithoutCancel(ctx))
 		return errors.Is(err, ErrLost), err
@@ -93,11 +132,11 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 // giveBack releases the lease on a detached context, trying for as long as that
 // could bring the successor forward.
 func (l *Lease) giveBack(ctx context.Context) {
-	l.mutex.Lock()
-	left := time.Until(l.deadline)
-	l.mutex.Unlock()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(left, shortestRelease))
+	deadline, _ := l.Deadline()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), shortestRelease))
 	defer cancel()
 	// The work's result matters more than a release that only saves time.
-	_ = l.Release(ctx)
+	if err := l.Release(ctx); err != nil {
+		l.warn(ctx, "the lease was not released, and will lapse", err)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/client"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 var errWork = errors.New("the work failed")
@@ -72,12 +73,12 @@ func TestLeadDoesNotRepeatAJobThatItsLastWriteCompleted(t *testing.T) {
 	})
 }
 
-func TestLeadReportsAFailedReleaseOnlyIfItHadAJobToComplete(t *testing.T) {
+func TestLeadReturnsAFailedReleaseOnlyIfItHadAJobToComplete(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		on(s, func(releaseCall) error { return errUnavailable })
-		done := func(context.Context, *client.Lease) error { return nil }
-		must(t, c.Lead(t.Context(), "job", done))
-		wantError(t, c.Lead(t.Context(), "job", done, client.JobKey("today")), client.ErrUnknownOutcome)
+		must(t, c.Lead(t.Context(), "job", noWork))
+		equal(t, "reports", s.logged("was not released"), 1)
+		wantError(t, c.Lead(t.Context(), "job", noWork, client.JobKey("today")), client.ErrUnknownOutcome)
 	})
 }
 
@@ -105,3 +106,88 @@ func TestLeadReleasesWhenTheWorkPanics(t *testing.T) {
 		must(t, c.Lead(t.Context(), "job", func(context.Context, *client.Lease) error { panic(errWork) }, client.JobKey("today")))
 	})
 }
+
+func TestLeadLeavesTheJobOfInterruptedWorkOpen(t *testing.T) {
+	for name, test := range map[string]struct {
+		jobKey    string
+		completes bool
+		want      error
+	}{
+		"with a job key":        {"today", false, context.Canceled},
+		"completed by the work": {"today", true, nil},
+		"without a job key":     {"", false, nil},
+	} {
+		scripted(t, func(t *testing.T, s *script, c *client.Client) {
+			ctx, cancel := context.WithCancel(t.Context())
+			err := c.Lead(ctx, "job", func(_ context.Context, lease *client.Lease) error {
+				cancel()
+				if test.completes {
+					return lease.Complete(lease.Context())
+				}
+				return nil
+			}, client.JobKey(test.jobKey))
+			equal(t, name+": the result", err, test.want)
+			equal(t, name+": complete_job", s.releases()[0].request.GetCompleteJob(), test.completes)
+		})
+	}
+}
+
+func TestLeadLogsWhatItDropsAndBacksOffUntilATenureLasts(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		const losses, lasting = 10, 9
+		on(s, func(call renewCall) error {
+			if call.request.GetGeneration() == lasting && call.at < s.acquires()[lasting-1].at+time.Minute {
+				return nil
+			}
+			return errLeaseLost
+		})
+		must(t, c.Lead(t.Context(), "job", func(ctx context.Context, lease *client.Lease) error {
+			if lease.Generation() > losses {
+				return nil
+			}
+			<-ctx.Done()
+			return errWork
+		}))
+		equal(t, "reports of the work's error", s.logged(errWork.Error()), losses)
+		for index, seconds := range []float64{0.5, 1, 2, 4, 8, 16, 30, 30, 0.5, 1} {
+			paused := (s.acquires()[index+1].at - s.releases()[index].at).Seconds()
+			if paused < 0.8*seconds || paused > seconds {
+				t.Errorf("paused %v s after loss %d, want about %v s", paused, index+1, seconds)
+			}
+		}
+	})
+}
+
+func TestLeadSaysOnceThatTheLeaseIsDisabledAndWhy(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(acquireCall) error { time.Sleep(time.Hour); return nil })
+		time.AfterFunc(time.Minute, func() { s.disable("the ledger is moving") })
+		time.AfterFunc(30*time.Minute, func() { s.disable("") })
+		var seen []client.Status
+		must(t, c.Lead(t.Context(), "job", noWork, client.OnStatus(func(status client.Status, err error) {
+			seen = append(seen, status)
+			equal(t, "ErrDisabled", errors.Is(err, client.ErrDisabled), status == client.Disabled)
+		})))
+		equal(t, "the statuses", seen, []client.Status{client.Standby, client.Disabled, client.Standby, client.Leading})
+		equal(t, "reports", s.logged("the ledger is moving"), 1)
+	})
+}
+
+func TestLeadSitsOutABanUnlessItsWaitIsLimited(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(call acquireCall) error {
+			if call.at < time.Hour {
+				return wire.Errorf(wire.HolderBanned, "banned for a bad disk")
+			}
+			return nil
+		})
+		wantError(t, c.Lead(t.Context(), "job", noWork, client.Wait(time.Minute)), client.ErrDisabled)
+		must(t, c.Lead(t.Context(), "job", noWork))
+		equal(t, "reports", s.logged("a bad disk"), 1)
+		if s.now() > time.Hour+5*time.Second || len(s.acquires()) > 1000 {
+			t.Fatalf("led at %v, after %d requests", s.now(), len(s.acquires()))
+		}
+	})
+}
+
+func noWork(context.Context, *client.Lease) error { return nil }

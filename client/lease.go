@@ -28,8 +28,9 @@ type Lease struct {
 	// completed and released are set once the service has confirmed them.
 	completed, released atomic.Bool
 
-	mutex    sync.Mutex
-	deadline time.Time
+	mutex sync.Mutex
+	// grant is the latest, and sets the deadline.
+	grant grant
 	// moved is made on demand, and closed by the next successful renewal.
 	moved chan struct{}
 	// Each timer runs on a goroutine of its own, so a hanging renewal cannot delay
@@ -45,17 +46,17 @@ type Lease struct {
 	stopWork context.CancelCauseFunc
 }
 
-// hold starts to keep a tenure alive whose latest request was first sent at sent.
-func (c *Client) hold(ctx context.Context, name string, generation int64, sent time.Time, settings *leaseSettings) *Lease {
-	l := &Lease{client: c, name: name, generation: generation, settings: settings, granted: time.Now()}
+// hold starts to keep a tenure alive.
+func (c *Client) hold(ctx context.Context, name string, first grant, settings *leaseSettings) *Lease {
+	l := &Lease{client: c, name: name, generation: first.generation, settings: settings, granted: time.Now()}
 	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.telemetry.count(name, 1, 1)
 
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	l.deadline = sent.Add(settings.validFor())
-	l.expiry = time.AfterFunc(time.Until(l.deadline), func() { _ = l.cause() })
-	l.renewal = time.AfterFunc(l.untilRenewal(sent), l.renew)
+	l.grant = first
+	l.expiry = time.AfterFunc(time.Until(first.deadline()), func() { _ = l.cause() })
+	l.renewal = time.AfterFunc(first.untilRenewal(), l.renew)
 	if settings.watchdog > 0 {
 		l.watchdog = time.AfterFunc(settings.watchdog, l.checkProgress)
 	}
@@ -84,7 +85,7 @@ func (l *Lease) Context() context.Context { return l.ctx }
 func (l *Lease) Deadline() (deadline time.Time, moved <-chan struct{}) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	return l.deadline, l.movedLocked()
+	return l.grant.deadline(), l.movedLocked()
 }
 
 func (l *Lease) movedLocked() <-chan struct{} {
@@ -173,10 +174,10 @@ func (l *Lease) cause() error {
 
 func (l *Lease) causeLocked() error {
 	if l.ctx.Err() == nil {
-		if time.Now().Before(l.deadline) {
+		if time.Now().Before(l.grant.deadline()) {
 			return nil
 		}
-		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.settings.validFor())
+		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.grant.validFor)
 		if l.trouble != nil {
 			cause = fmt.Errorf("%w: %w", cause, l.trouble)
 		} else if l.renewing {

@@ -78,6 +78,18 @@ func TestRenewalAfterAnOutageCountsFromTheAttemptThatSucceeded(t *testing.T) {
 	})
 }
 
+func TestSlowRenewalStaysOpenBesideTheNext(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(renewCall) error { time.Sleep(8 * time.Second); return nil })
+		lease := acquire(t, c, "job")
+		time.Sleep(2 * time.Minute)
+		must(t, context.Cause(lease.Context()))
+		equal(t, "the time between attempts", s.renewals()[1].at-s.renewals()[0].at, 5*time.Second)
+		must(t, lease.Release(t.Context()))
+		time.Sleep(time.Minute)
+	})
+}
+
 func TestDefaultTTLOutlastsAFrozenPrimary(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		// The worst moment to begin is just before a renewal.

@@ -19,6 +19,8 @@ type leaseSettings struct {
 	ttl, wait, lockDelay             time.Duration
 	guard, watchdog                  time.Duration
 	onStatus                         func(Status, error)
+	// sitOutBans makes a ban part of the wait.
+	sitOutBans bool
 }
 
 // Holder labels this process for people. The default is HOST:PID. It proves
@@ -50,9 +52,13 @@ func LockDelay(delay time.Duration) LeaseOption {
 func JobKey(key string) LeaseOption { return func(s *leaseSettings) { s.jobKey = key } }
 
 // RequestID replaces the random id of the first request for the lease, so that a
-// restarted process can pick up the same tenure. Two live processes must never
-// share one: both would be given that tenure. For the same reason, a cancelled
-// request with this id is not handed back; its grant lapses after the TTL.
+// restarted process need not wait for its old tenure to lapse. It takes over the
+// old process's place in the queue, or ends its tenure and is granted a new
+// generation at once. The old process, which may only be paused, cannot write from
+// then on, but learns of the loss only at its next renewal or write.
+//
+// Within one [Client] the same id gives the same tenure, so a cancelled request
+// with this id is not handed back; its grant lapses after the TTL.
 func RequestID(id string) LeaseOption { return func(s *leaseSettings) { s.requestID = id } }
 
 // Guard is how long before the TTL runs out the lease's context ends, when
@@ -68,8 +74,8 @@ func Watchdog(limit time.Duration) LeaseOption {
 }
 
 // OnStatus reports each change of [Status] while the lease is asked for. The error
-// is set with [Unreachable] only. Calls for one lease never overlap, and hold up
-// the request until they return.
+// is set with [Unreachable] and [Disabled], and says why. Calls for one lease
+// never overlap, and hold up the request until they return.
 func OnStatus(report func(Status, error)) LeaseOption {
 	return func(s *leaseSettings) { s.onStatus = report }
 }
@@ -99,12 +105,4 @@ func checkNotNegative(field string, duration time.Duration) error {
 		return wire.InvalidField(field, "must not be negative, but is %v", duration)
 	}
 	return nil
-}
-
-// validFor is how long a grant or renewal is trusted after its first sending.
-func (s *leaseSettings) validFor() time.Duration {
-	if s.guard > 0 {
-		return s.ttl - s.guard
-	}
-	return wire.ValidFor(s.ttl)
 }

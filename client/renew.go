@@ -3,43 +3,11 @@ package client
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/endpoints"
 	"github.com/leasedhq/leased/internal/wire"
 )
-
-// renewalTimeout outlasts the attempt that succeeds as MongoDB replaces a frozen primary.
-// That one can wait 2 s for its turn, 2 s for the primary and 2 s for a majority.
-const renewalTimeout = 7 * time.Second
-
-// renewalCall leaves time for three attempts between a renewal's turn and the deadline.
-func renewalCall(name string, ttl time.Duration) endpoints.Call {
-	return endpoints.Call{Key: name, Timeout: min(ttl/3, renewalTimeout)}
-}
-
-// renew returns when the attempt that succeeded was sent. Renew has no request id and
-// is never replayed, so each attempt is a request of its own. Counting from the first
-// would leave a lease that has just outlasted an outage almost no time.
-func (c *Client) renew(ctx context.Context, call endpoints.Call, request *leasedv1.RenewRequest) (sent time.Time, err error) {
-	err = c.pool.Do(ctx, call, func(attempt context.Context, connection *endpoints.Connection) error {
-		sent = time.Now()
-		_, err := connection.Leases.Renew(attempt, request)
-		if err == nil || ctx.Err() == nil {
-			c.telemetry.renewed(err)
-		}
-		return err
-	})
-	return sent, err
-}
-
-// untilRenewal is up to a fifth early, so that leases taken together drift apart.
-func (l *Lease) untilRenewal(sent time.Time) time.Duration {
-	interval := wire.RenewAfter(l.settings.ttl)
-	return interval - rand.N(interval/5) - time.Since(sent)
-}
 
 // renew makes one renewal and schedules the next. Only one runs at a time.
 func (l *Lease) renew() {
@@ -66,11 +34,11 @@ func (l *Lease) renew() {
 		defer l.mutex.Unlock()
 		l.trouble = unavailable(err)
 	}
-	sent, err := l.client.renew(l.ctx, call, request)
-	l.renewed(sent, values, translate(err))
+	renewal, err := l.client.renew(l.ctx, call, request, l.settings)
+	l.renewed(renewal, values, translate(err))
 }
 
-func (l *Lease) renewed(sent time.Time, values int, err error) {
+func (l *Lease) renewed(renewal grant, values int, err error) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.renewing = false
@@ -83,13 +51,13 @@ func (l *Lease) renewed(sent time.Time, values int, err error) {
 		// A refusal such as a withdrawn permission leaves the tenure standing, and
 		// may be mended before the deadline.
 		l.trouble = err
-		l.renewal.Reset(wire.RenewAfter(l.settings.ttl) / 2)
+		l.renewal.Reset(l.grant.renewAfter / 2)
 	default:
 		l.trouble, l.valuesStored = nil, values
-		l.deadline = sent.Add(l.settings.validFor())
-		l.expiry.Reset(time.Until(l.deadline))
+		l.grant = renewal
+		l.expiry.Reset(time.Until(renewal.deadline()))
 		if l.valuesStored == l.valuesSet {
-			l.renewal.Reset(l.untilRenewal(sent))
+			l.renewal.Reset(renewal.untilRenewal())
 		} else {
 			l.renewal.Reset(0)
 		}

@@ -3,9 +3,11 @@ package client_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/test/bufconn"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/leasedhq/leased/client"
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
@@ -55,14 +58,19 @@ type script struct {
 	handlers   []func(call[any]) error
 	frozen     map[string]bool
 	generation int64
-	watch      func(call[*leasedv1.WatchRequest], func(*leasedv1.WatchResponse)) error
+	// ttls has the TTL of each name's latest grant.
+	ttls map[string]time.Duration
+	// disabled is the operator's reason, while every lease is disabled.
+	disabled string
+	log      []string
+	watch    func(call[*leasedv1.WatchRequest], func(*leasedv1.WatchResponse)) error
 }
 
 // scripted runs a test in a bubble, with a client of three instances.
 func scripted(t *testing.T, test func(*testing.T, *script, *client.Client), options ...client.Option) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := &script{started: time.Now(), frozen: map[string]bool{}}
+		s := &script{started: time.Now(), frozen: map[string]bool{}, ttls: map[string]time.Duration{}}
 		listeners := map[string]*bufconn.Listener{}
 		for _, address := range addresses {
 			listener := bufconn.Listen(1 << 16)
@@ -76,7 +84,7 @@ func scripted(t *testing.T, test func(*testing.T, *script, *client.Client), opti
 		dial := grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			return listeners[address].DialContext(ctx)
 		})
-		c, err := client.New(addresses, append(options, client.DialOptions(dial))...)
+		c, err := client.New(addresses, append(options, client.DialOptions(dial), client.Logger(slog.New(slog.NewTextHandler(s, nil))))...)
 		must(t, err)
 		defer c.Close()
 		test(t, s, c)
@@ -89,6 +97,27 @@ func (s *script) freeze(instance string, frozen bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.frozen[instance] = frozen
+}
+
+func (s *script) disable(reason string) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.disabled = reason
+}
+
+// Write takes one line of the client's log.
+func (s *script) Write(line []byte) (int, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.log = append(s.log, string(line))
+	return len(line), nil
+}
+
+// logged counts the lines of the client's log that contain text.
+func (s *script) logged(text string) int {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return len(slices.DeleteFunc(slices.Clone(s.log), func(line string) bool { return !strings.Contains(line, text) }))
 }
 
 func on[Request any](s *script, handler func(call[Request]) error) {
@@ -145,14 +174,23 @@ func (s *script) intercept(instance string) grpc.UnaryServerInterceptor {
 }
 
 func (s *script) grant(request any) any {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	lease := func(name string, generation int64) *leasedv1.Lease {
+		return &leasedv1.Lease{
+			Name: name, Generation: generation,
+			RenewAfter: durationpb.New(wire.RenewAfter(s.ttls[name])), ValidFor: durationpb.New(wire.ValidFor(s.ttls[name])),
+		}
+	}
 	switch request := request.(type) {
 	case *leasedv1.AcquireRequest:
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
 		s.generation++
-		return &leasedv1.AcquireResponse{Lease: &leasedv1.Lease{Name: request.GetName(), Generation: s.generation}}
+		s.ttls[request.GetName()] = request.GetTtl().AsDuration()
+		return &leasedv1.AcquireResponse{Lease: lease(request.GetName(), s.generation)}
 	case *leasedv1.RenewRequest:
-		return &leasedv1.RenewResponse{}
+		return &leasedv1.RenewResponse{Lease: lease(request.GetName(), request.GetGeneration())}
+	case *leasedv1.GetRequest:
+		return &leasedv1.GetResponse{State: &leasedv1.LeaseState{Disabled: s.disabled != "", DisabledReason: s.disabled}}
 	case *leasedv1.ReleaseRequest:
 		return &leasedv1.ReleaseResponse{}
 	case *leasedv1.FencedWriteRequest:

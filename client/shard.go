@@ -16,6 +16,8 @@ const (
 	maxShards = 10_000
 	// shortestNeglect is long enough for a large group to take up its shards.
 	shortestNeglect = 5 * time.Second
+	// longestShardRetry bounds how long a shard that was refused or lost is left alone.
+	longestShardRetry = time.Second
 )
 
 // Shard makes this process one of a group's workers, and spreads the shards 0 to
@@ -30,7 +32,7 @@ const (
 // The context given to work ends when the shard must move ([ErrReassigned]), when
 // it is lost, or when ctx ends. The shard is renewed until work returns, so the
 // next worker starts only after this one has drained. What work returns after
-// its context has ended is ignored. An error before then drains every shard and
+// its context has ended is only logged. An error before then drains every shard and
 // becomes Shard's result; nil keeps the shard, idle. Otherwise Shard returns
 // once ctx has ended and all work has returned.
 //
@@ -50,7 +52,7 @@ func (c *Client) Shard(ctx context.Context, group string, count int,
 		client: c, work: work, onStatus: settings.onStatus,
 		shardSettings: settings,
 		seatSettings:  &leaseSettings{holder: settings.holder, value: settings.value, ttl: settings.ttl, guard: settings.guard},
-		retry:         min(wire.RenewAfter(settings.ttl), longestStandDown),
+		retry:         min(wire.RenewAfter(settings.ttl), longestShardRetry),
 		changed:       make(chan struct{}, 1),
 		view:          newGroupView(group, count, max(settings.ttl, shortestNeglect)+settings.lockDelay),
 	}
@@ -195,7 +197,10 @@ func (w *shardWorker) claim(ctx context.Context, target *groupLease) {
 func (w *shardWorker) tenure(target *groupLease) func(context.Context, *Lease) error {
 	return func(ctx context.Context, lease *Lease) error {
 		if !target.seat {
-			if err := w.work(ctx, target.index, lease); err != nil && lease.cause() == nil && ctx.Err() == nil {
+			err := w.work(ctx, target.index, lease)
+			if lease.cause() != nil || ctx.Err() != nil {
+				lease.drop(ctx, err)
+			} else if err != nil {
 				w.fail(fmt.Errorf("shard %d: %w", target.index, err))
 			}
 		}

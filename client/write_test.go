@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -52,6 +53,31 @@ func TestWriteIsRefusedOnlyIfNoCopyCanApply(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRefusalThatComesAfterTheReceiptMayHaveExpiredIsDistrusted(t *testing.T) {
+	// The process is paused just after the second copy has been refused.
+	paused := grpc.WithUnaryInterceptor(func(ctx context.Context, method string, request, reply any,
+		connection *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+	) error {
+		err := invoke(ctx, method, request, reply, connection, options...)
+		if wire.ReasonOf(err) == wire.StaleGeneration {
+			time.Sleep(10 * time.Minute)
+		}
+		return err
+	})
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(call writeCall) error {
+			if call.number == 1 {
+				return errUnavailable
+			}
+			return wire.Errorf(wire.StaleGeneration, "no")
+		})
+		_, err := c.Write(t.Context(), "job", 1, insert)
+		wantError(t, err, client.ErrUnknownOutcome)
+		_, err = c.Write(t.Context(), "job", 1, insert)
+		wantError(t, err, client.ErrLost)
+	}, client.DialOptions(paused))
 }
 
 func TestWriteInFlightAtALossIsNotReportedAsLost(t *testing.T) {

@@ -17,6 +17,9 @@ const (
 	// id. A copy sent after that time could be applied a second time.
 	MaxRetryFor = 5 * time.Minute
 
+	// receiptLifetime is how long the service is sure to remember a request id, less a margin.
+	receiptLifetime = 9 * time.Minute
+
 	writeTimeout = wire.MaxWriteTime + AttemptTimeout
 )
 
@@ -37,18 +40,17 @@ func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, 
 // With an error, maybeApplied is false only if the request certainly was not and
 // will not be applied. While it is true, err is never a *wire.Error.
 func (p *Pool) Apply(ctx context.Context, call Call, attempt func(context.Context, *Connection) error) (maybeApplied bool, err error) {
-	// The wall clock, unlike the monotonic one, counts the time that a machine sleeps.
-	started := time.Now().Round(0)
+	started := time.Now()
 	err = p.Do(ctx, call, func(ctx context.Context, connection *Connection) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if maybeApplied && time.Since(started) > MaxRetryFor {
+		if maybeApplied && age(started) > MaxRetryFor {
 			return status.Error(codes.Aborted, "too late to send the request again")
 		}
 		err := attempt(ctx, connection)
 		if err != nil {
-			maybeApplied = mayHaveApplied(wire.ReasonOf(err), maybeApplied)
+			maybeApplied = mayHaveApplied(wire.ReasonOf(err), maybeApplied, age(started))
 		}
 		return err
 	})
@@ -58,12 +60,19 @@ func (p *Pool) Apply(ctx context.Context, call Call, attempt func(context.Contex
 	return maybeApplied && err != nil, err
 }
 
+// age reads both clocks: the wall clock, unlike the monotonic one, counts the time
+// that a machine sleeps, but it can be set back.
+func age(started time.Time) time.Duration {
+	return max(time.Since(started), time.Since(started.Round(0)))
+}
+
 // mayHaveApplied updates what is known of a request after one more failed attempt.
-func mayHaveApplied(reason wire.Reason, before bool) bool {
+func mayHaveApplied(reason wire.Reason, before bool, age time.Duration) bool {
 	switch reason {
 	case wire.StaleGeneration, wire.ExpectationFailed, wire.DuplicateKey, wire.WriteTimeout, wire.LeaseLost:
-		// The service looked for the request's receipt or the tenure's record, so this holds for every copy.
-		return false
+		// The service looked for the request's receipt or the tenure's record, so this holds
+		// for every copy, unless the receipt of an earlier one had expired.
+		return before && age > receiptLifetime
 	case wire.Overloaded, wire.Unauthenticated, wire.NotAllowed, wire.WriteRejected, wire.FieldInvalid, wire.RequestIDReused:
 		// This copy did nothing, but an instance with other settings may have
 		// accepted an earlier one.
