@@ -44,10 +44,13 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_EXPECTATION_FAILED: _ErrorReason.ValueType  # 7
     """FAILED_PRECONDITION. Nothing was applied. operation, expected, matched."""
     ERROR_REASON_DUPLICATE_KEY: _ErrorReason.ValueType  # 8
-    """ALREADY_EXISTS. A unique index refused a document; nothing was applied. operation."""
+    """ALREADY_EXISTS. A unique index refused a document; nothing was applied.
+    operation, index.
+    """
     ERROR_REASON_WRITE_REJECTED: _ErrorReason.ValueType  # 9
     """INVALID_ARGUMENT. The write policy, the check for JavaScript or MongoDB
-    refused an operation; nothing was applied. operation, where one is to blame.
+    refused an operation; nothing was applied. operation, where one is to blame;
+    fields, a JSON array of the paths that a collection's validator objects to.
     """
     ERROR_REASON_WRITE_TIMEOUT: _ErrorReason.ValueType  # 10
     """ABORTED. The write did not finish in 5 s; nothing was applied."""
@@ -66,7 +69,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     retry_after_ms, also given as a google.rpc.RetryInfo.
     """
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 17
-    """UNAVAILABLE. The outcome is unknown: retry with the same request_id, on any instance."""
+    """UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
+    call only reads, its outcome is unknown: retry with the same request_id, on any instance.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """ErrorReason names every refusal. An error carries a google.rpc.ErrorInfo with
@@ -97,10 +102,13 @@ ERROR_REASON_JOB_COMPLETED: ErrorReason.ValueType  # 6
 ERROR_REASON_EXPECTATION_FAILED: ErrorReason.ValueType  # 7
 """FAILED_PRECONDITION. Nothing was applied. operation, expected, matched."""
 ERROR_REASON_DUPLICATE_KEY: ErrorReason.ValueType  # 8
-"""ALREADY_EXISTS. A unique index refused a document; nothing was applied. operation."""
+"""ALREADY_EXISTS. A unique index refused a document; nothing was applied.
+operation, index.
+"""
 ERROR_REASON_WRITE_REJECTED: ErrorReason.ValueType  # 9
 """INVALID_ARGUMENT. The write policy, the check for JavaScript or MongoDB
-refused an operation; nothing was applied. operation, where one is to blame.
+refused an operation; nothing was applied. operation, where one is to blame;
+fields, a JSON array of the paths that a collection's validator objects to.
 """
 ERROR_REASON_WRITE_TIMEOUT: ErrorReason.ValueType  # 10
 """ABORTED. The write did not finish in 5 s; nothing was applied."""
@@ -119,5 +127,7 @@ ERROR_REASON_OVERLOADED: ErrorReason.ValueType  # 16
 retry_after_ms, also given as a google.rpc.RetryInfo.
 """
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 17
-"""UNAVAILABLE. The outcome is unknown: retry with the same request_id, on any instance."""
+"""UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
+call only reads, its outcome is unknown: retry with the same request_id, on any instance.
+"""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

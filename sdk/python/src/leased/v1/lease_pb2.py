@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x03\n\x05Lease\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05value\x18\x05 \x01(\t\x12/\n\x0b\x61\x63quired_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrenewed_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0brenew_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tvalid_for\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nlock_delay\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x0c \x01(\t\"\xe6\x01\n\nPastTenure\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0c\n\x04peer\x18\x03 \x01(\t\x12,\n\x08\x65nded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\nend_reason\x18\x05 \x01(\x0e\x32\x14.leased.v1.EndReason\x12\x10\n\x08\x65nded_by\x18\x06 \x01(\t\x12\x15\n\rrevoke_reason\x18\x07 \x01(\t\x12\x15\n\rjob_completed\x18\x08 \x01(\x08\"C\n\x06Waiter\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xe1\x01\n\nLeaseState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05lease\x18\x02 \x01(\x0b\x32\x10.leased.v1.Lease\x12\"\n\x07waiters\x18\x03 \x03(\x0b\x32\x11.leased.v1.Waiter\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\x17\n\x0f\x64isabled_reason\x18\x05 \x01(\t\x12\'\n\x08previous\x18\x06 \x01(\x0b\x32\x15.leased.v1.PastTenure\x12,\n\ttime_left\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration*p\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x16\n\x12\x45ND_REASON_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_REVOKED\x10\x03\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x03\n\x05Lease\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05value\x18\x05 \x01(\t\x12/\n\x0b\x61\x63quired_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrenewed_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0brenew_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tvalid_for\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nlock_delay\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x0c \x01(\t\"\xe6\x01\n\nPastTenure\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0c\n\x04peer\x18\x03 \x01(\t\x12,\n\x08\x65nded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\nend_reason\x18\x05 \x01(\x0e\x32\x14.leased.v1.EndReason\x12\x10\n\x08\x65nded_by\x18\x06 \x01(\t\x12\x15\n\rrevoke_reason\x18\x07 \x01(\t\x12\x15\n\rjob_completed\x18\x08 \x01(\x08\"C\n\x06Waiter\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\x03\x42\x61n\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xff\x01\n\nLeaseState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05lease\x18\x02 \x01(\x0b\x32\x10.leased.v1.Lease\x12\"\n\x07waiters\x18\x03 \x03(\x0b\x32\x11.leased.v1.Waiter\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\x17\n\x0f\x64isabled_reason\x18\x05 \x01(\t\x12\'\n\x08previous\x18\x06 \x01(\x0b\x32\x15.leased.v1.PastTenure\x12,\n\ttime_left\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x04\x62\x61ns\x18\x08 \x03(\x0b\x32\x0e.leased.v1.Ban*p\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x16\n\x12\x45ND_REASON_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_REVOKED\x10\x03\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leased.v1.lease_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\026com.leasedhq.leased.v1P\001Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1'
-  _globals['_ENDREASON']._serialized_start=1049
-  _globals['_ENDREASON']._serialized_end=1161
+  _globals['_ENDREASON']._serialized_start=1161
+  _globals['_ENDREASON']._serialized_end=1273
   _globals['_LEASE']._serialized_start=102
   _globals['_LEASE']._serialized_end=517
   _globals['_PASTTENURE']._serialized_start=520
   _globals['_PASTTENURE']._serialized_end=750
   _globals['_WAITER']._serialized_start=752
   _globals['_WAITER']._serialized_end=819
-  _globals['_LEASESTATE']._serialized_start=822
-  _globals['_LEASESTATE']._serialized_end=1047
+  _globals['_BAN']._serialized_start=821
+  _globals['_BAN']._serialized_end=901
+  _globals['_LEASESTATE']._serialized_start=904
+  _globals['_LEASESTATE']._serialized_end=1159
 # @@protoc_insertion_point(module_scope)

@@ -34,7 +34,7 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     END_REASON_EXPIRED: _EndReason.ValueType  # 2
     """No renewal came within the TTL."""
     END_REASON_REVOKED: _EndReason.ValueType  # 3
-    """An operator ended it."""
+    """An operator ended it, or another process took over its request_id."""
 
 class EndReason(_EndReason, metaclass=_EndReasonEnumTypeWrapper):
     """EndReason says why a tenure ended."""
@@ -46,7 +46,7 @@ END_REASON_RELEASED: EndReason.ValueType  # 1
 END_REASON_EXPIRED: EndReason.ValueType  # 2
 """No renewal came within the TTL."""
 END_REASON_REVOKED: EndReason.ValueType  # 3
-"""An operator ended it."""
+"""An operator ended it, or another process took over its request_id."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
 @_typing.final
@@ -210,6 +210,37 @@ class Waiter(_message.Message):
 Global___Waiter: _TypeAlias = Waiter  # noqa: Y015
 
 @_typing.final
+class Ban(_message.Message):
+    """Ban keeps one holder label from acquiring a lease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOLDER_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    holder: _builtins.str
+    reason: _builtins.str
+    """The operator's reason for the revoke."""
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """A wall-clock time. Enable lifts the ban sooner."""
+
+    def __init__(
+        self,
+        *,
+        holder: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "reason", b"reason", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ban: _TypeAlias = Ban  # noqa: Y015
+
+@_typing.final
 class LeaseState(_message.Message):
     """LeaseState is everything about one name at one moment."""
 
@@ -222,6 +253,7 @@ class LeaseState(_message.Message):
     DISABLED_REASON_FIELD_NUMBER: _builtins.int
     PREVIOUS_FIELD_NUMBER: _builtins.int
     TIME_LEFT_FIELD_NUMBER: _builtins.int
+    BANS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     disabled: _builtins.bool
     """Whether an operator has stopped grants of this name, and why."""
@@ -245,6 +277,10 @@ class LeaseState(_message.Message):
         lease free. Set by Get and List only.
         """
 
+    @_builtins.property
+    def bans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ban]:
+        """The bans in force, oldest first. Not set by Watch."""
+
     def __init__(
         self,
         *,
@@ -255,10 +291,11 @@ class LeaseState(_message.Message):
         disabled_reason: _builtins.str = ...,
         previous: Global___PastTenure | None = ...,
         time_left: _duration_pb2.Duration | None = ...,
+        bans: _abc.Iterable[Global___Ban] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "previous", b"previous", "time_left", b"time_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "disabled_reason", b"disabled_reason", "lease", b"lease", "name", b"name", "previous", b"previous", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bans", b"bans", "disabled", b"disabled", "disabled_reason", b"disabled_reason", "lease", b"lease", "name", b"name", "previous", b"previous", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

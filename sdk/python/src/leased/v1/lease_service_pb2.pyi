@@ -22,6 +22,34 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ReleaseOutcome:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReleaseOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReleaseOutcome.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RELEASE_OUTCOME_UNSPECIFIED: _ReleaseOutcome.ValueType  # 0
+    """The instance is of a release that does not say."""
+    RELEASE_OUTCOME_RELEASED: _ReleaseOutcome.ValueType  # 1
+    """This call ended the tenure."""
+    RELEASE_OUTCOME_ALREADY_ENDED: _ReleaseOutcome.ValueType  # 2
+    """The tenure had ended before, perhaps by an earlier copy of this call."""
+    RELEASE_OUTCOME_NOT_FOUND: _ReleaseOutcome.ValueType  # 3
+    """The generation was never granted under this name, or its history has been cleared."""
+
+class ReleaseOutcome(_ReleaseOutcome, metaclass=_ReleaseOutcomeEnumTypeWrapper):
+    """ReleaseOutcome says what a Release found."""
+
+RELEASE_OUTCOME_UNSPECIFIED: ReleaseOutcome.ValueType  # 0
+"""The instance is of a release that does not say."""
+RELEASE_OUTCOME_RELEASED: ReleaseOutcome.ValueType  # 1
+"""This call ended the tenure."""
+RELEASE_OUTCOME_ALREADY_ENDED: ReleaseOutcome.ValueType  # 2
+"""The tenure had ended before, perhaps by an earlier copy of this call."""
+RELEASE_OUTCOME_NOT_FOUND: ReleaseOutcome.ValueType  # 3
+"""The generation was never granted under this name, or its history has been cleared."""
+Global___ReleaseOutcome: _TypeAlias = ReleaseOutcome  # noqa: Y015
+
 class _EventType:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -90,6 +118,7 @@ class AcquireRequest(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     LOCK_DELAY_FIELD_NUMBER: _builtins.int
     JOB_KEY_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required."""
     holder: _builtins.str
@@ -104,6 +133,13 @@ class AcquireRequest(_message.Message):
     job_key: _builtins.str
     """Names one run of a job. Once it is completed under this name, Acquire with
     it fails with JOB_COMPLETED.
+    """
+    nonce: _builtins.str
+    """Tells apart processes that share a request_id, as one does with its restart.
+    Each draws a random nonce and keeps it for its retries. A new nonce takes
+    over the request's place in the queue, or ends its tenure as REVOKED and is
+    granted a new generation at once. The displaced process gets LEASE_LOST.
+    Needs a request_id.
     """
     @_builtins.property
     def ttl(self) -> _duration_pb2.Duration:
@@ -133,10 +169,11 @@ class AcquireRequest(_message.Message):
         value: _builtins.str = ...,
         lock_delay: _duration_pb2.Duration | None = ...,
         job_key: _builtins.str = ...,
+        nonce: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lock_delay", b"lock_delay", "ttl", b"ttl", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "request_id", b"request_id", "ttl", b"ttl", "value", b"value", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "nonce", b"nonce", "request_id", b"request_id", "ttl", b"ttl", "value", b"value", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -248,16 +285,24 @@ Global___ReleaseRequest: _TypeAlias = ReleaseRequest  # noqa: Y015
 
 @_typing.final
 class ReleaseResponse(_message.Message):
-    """ReleaseResponse means that the tenure is not current any more."""
+    """ReleaseResponse means that the tenure is not current."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    END_REASON_FIELD_NUMBER: _builtins.int
+    outcome: Global___ReleaseOutcome.ValueType
+    end_reason: _lease_pb2.EndReason.ValueType
+    """How the tenure ended. Set with RELEASED and ALREADY_ENDED."""
     def __init__(
         self,
+        *,
+        outcome: Global___ReleaseOutcome.ValueType = ...,
+        end_reason: _lease_pb2.EndReason.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_reason", b"end_reason", "outcome", b"outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,7 +547,7 @@ class ListRequest(_message.Message):
     page_size: _builtins.int
     """At most 1,000; 100 if unset."""
     active_only: _builtins.bool
-    """Leaves out leases that are free, enabled and have no queue."""
+    """Leaves out leases that are free, enabled and have no queue and no ban."""
     def __init__(
         self,
         *,

@@ -28,8 +28,8 @@ if _version_not_supported:
 class LeaseServiceStub(object):
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".
@@ -91,8 +91,8 @@ class LeaseServiceStub(object):
 class LeaseServiceServicer(object):
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".
@@ -230,8 +230,8 @@ def add_LeaseServiceServicer_to_server(servicer, server):
 class LeaseService(object):
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".

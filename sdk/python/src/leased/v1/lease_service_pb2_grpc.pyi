@@ -29,8 +29,8 @@ GRPC_VERSION: str
 class LeaseServiceStub:
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".
@@ -79,8 +79,8 @@ class LeaseServiceStub:
 class LeaseServiceAsyncStub(LeaseServiceStub):
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".
@@ -125,8 +125,8 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
 class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
     """LeaseService grants leases and fences writes. Any instance answers any call.
 
-    A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
-    control characters, and is compared exactly. Any call can fail with
+    A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+    no control characters, and is compared exactly. Any call can fail with
     INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
     errors.proto describes each reason. With authentication, a bearer credential
     travels as the metadata "authorization: Bearer CREDENTIAL".

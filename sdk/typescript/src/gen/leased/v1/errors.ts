@@ -38,11 +38,15 @@ export enum ErrorReason {
   JOB_COMPLETED = "ERROR_REASON_JOB_COMPLETED",
   /** EXPECTATION_FAILED - FAILED_PRECONDITION. Nothing was applied. operation, expected, matched. */
   EXPECTATION_FAILED = "ERROR_REASON_EXPECTATION_FAILED",
-  /** DUPLICATE_KEY - ALREADY_EXISTS. A unique index refused a document; nothing was applied. operation. */
+  /**
+   * DUPLICATE_KEY - ALREADY_EXISTS. A unique index refused a document; nothing was applied.
+   * operation, index.
+   */
   DUPLICATE_KEY = "ERROR_REASON_DUPLICATE_KEY",
   /**
    * WRITE_REJECTED - INVALID_ARGUMENT. The write policy, the check for JavaScript or MongoDB
-   * refused an operation; nothing was applied. operation, where one is to blame.
+   * refused an operation; nothing was applied. operation, where one is to blame;
+   * fields, a JSON array of the paths that a collection's validator objects to.
    */
   WRITE_REJECTED = "ERROR_REASON_WRITE_REJECTED",
   /** WRITE_TIMEOUT - ABORTED. The write did not finish in 5 s; nothing was applied. */
@@ -62,7 +66,10 @@ export enum ErrorReason {
    * retry_after_ms, also given as a google.rpc.RetryInfo.
    */
   OVERLOADED = "ERROR_REASON_OVERLOADED",
-  /** STORE_UNAVAILABLE - UNAVAILABLE. The outcome is unknown: retry with the same request_id, on any instance. */
+  /**
+   * STORE_UNAVAILABLE - UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
+   * call only reads, its outcome is unknown: retry with the same request_id, on any instance.
+   */
   STORE_UNAVAILABLE = "ERROR_REASON_STORE_UNAVAILABLE",
   UNRECOGNIZED = "UNRECOGNIZED",
 }

@@ -18,7 +18,7 @@ export enum EndReason {
   RELEASED = "END_REASON_RELEASED",
   /** EXPIRED - No renewal came within the TTL. */
   EXPIRED = "END_REASON_EXPIRED",
-  /** REVOKED - An operator ended it. */
+  /** REVOKED - An operator ended it, or another process took over its request_id. */
   REVOKED = "END_REASON_REVOKED",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
@@ -134,6 +134,15 @@ export interface Waiter {
   since: Date | undefined;
 }
 
+/** Ban keeps one holder label from acquiring a lease. */
+export interface Ban {
+  holder: string;
+  /** The operator's reason for the revoke. */
+  reason: string;
+  /** A wall-clock time. Enable lifts the ban sooner. */
+  until: Date | undefined;
+}
+
 /** LeaseState is everything about one name at one moment. */
 export interface LeaseState {
   name: string;
@@ -155,7 +164,11 @@ export interface LeaseState {
    * renewal or, with no tenure, how long a lock delay or a revoke keeps the
    * lease free. Set by Get and List only.
    */
-  timeLeft: Duration | undefined;
+  timeLeft:
+    | Duration
+    | undefined;
+  /** The bans in force, oldest first. Not set by Watch. */
+  bans: Ban[];
 }
 
 function createBaseLease(): Lease {
@@ -584,6 +597,85 @@ export const Waiter: MessageFns<Waiter> = {
   },
 };
 
+function createBaseBan(): Ban {
+  return { holder: "", reason: "", until: undefined };
+}
+
+export const Ban: MessageFns<Ban> = {
+  encode(message: Ban, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.holder !== "") {
+      writer.uint32(10).string(message.holder);
+    }
+    if (message.reason !== "") {
+      writer.uint32(18).string(message.reason);
+    }
+    if (message.until !== undefined) {
+      Timestamp.encode(toTimestamp(message.until), writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Ban {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBan();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.holder = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.until = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<Ban>, I>>(base?: I): Ban {
+    return Ban.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<Ban>, I>>(object: I): Ban {
+    const message = createBaseBan();
+    message.holder = object.holder ?? "";
+    message.reason = object.reason ?? "";
+    message.until = object.until ?? undefined;
+    return message;
+  },
+};
+
 function createBaseLeaseState(): LeaseState {
   return {
     name: "",
@@ -593,6 +685,7 @@ function createBaseLeaseState(): LeaseState {
     disabledReason: "",
     previous: undefined,
     timeLeft: undefined,
+    bans: [],
   };
 }
 
@@ -618,6 +711,9 @@ export const LeaseState: MessageFns<LeaseState> = {
     }
     if (message.timeLeft !== undefined) {
       Duration.encode(message.timeLeft, writer.uint32(58).fork()).join();
+    }
+    for (const v of message.bans) {
+      Ban.encode(v!, writer.uint32(66).fork()).join();
     }
     return writer;
   },
@@ -691,6 +787,14 @@ export const LeaseState: MessageFns<LeaseState> = {
             message.timeLeft = Duration.decode(reader, reader.uint32());
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.bans.push(Ban.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -719,6 +823,7 @@ export const LeaseState: MessageFns<LeaseState> = {
     message.timeLeft = (object.timeLeft !== undefined && object.timeLeft !== null)
       ? Duration.fromPartial(object.timeLeft)
       : undefined;
+    message.bans = object.bans?.map((e) => Ban.fromPartial(e)) || [];
     return message;
   },
 };

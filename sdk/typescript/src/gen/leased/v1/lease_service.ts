@@ -25,6 +25,56 @@ export const protobufPackage = "leased.v1";
 
 export const protobufFileName = "leased/v1/lease_service.proto";
 
+/** ReleaseOutcome says what a Release found. */
+export enum ReleaseOutcome {
+  /** UNSPECIFIED - The instance is of a release that does not say. */
+  UNSPECIFIED = "RELEASE_OUTCOME_UNSPECIFIED",
+  /** RELEASED - This call ended the tenure. */
+  RELEASED = "RELEASE_OUTCOME_RELEASED",
+  /** ALREADY_ENDED - The tenure had ended before, perhaps by an earlier copy of this call. */
+  ALREADY_ENDED = "RELEASE_OUTCOME_ALREADY_ENDED",
+  /** NOT_FOUND - The generation was never granted under this name, or its history has been cleared. */
+  NOT_FOUND = "RELEASE_OUTCOME_NOT_FOUND",
+  UNRECOGNIZED = "UNRECOGNIZED",
+}
+
+export function releaseOutcomeFromJSON(object: any): ReleaseOutcome {
+  switch (object) {
+    case 0:
+    case "RELEASE_OUTCOME_UNSPECIFIED":
+      return ReleaseOutcome.UNSPECIFIED;
+    case 1:
+    case "RELEASE_OUTCOME_RELEASED":
+      return ReleaseOutcome.RELEASED;
+    case 2:
+    case "RELEASE_OUTCOME_ALREADY_ENDED":
+      return ReleaseOutcome.ALREADY_ENDED;
+    case 3:
+    case "RELEASE_OUTCOME_NOT_FOUND":
+      return ReleaseOutcome.NOT_FOUND;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return ReleaseOutcome.UNRECOGNIZED;
+  }
+}
+
+export function releaseOutcomeToNumber(object: ReleaseOutcome): number {
+  switch (object) {
+    case ReleaseOutcome.UNSPECIFIED:
+      return 0;
+    case ReleaseOutcome.RELEASED:
+      return 1;
+    case ReleaseOutcome.ALREADY_ENDED:
+      return 2;
+    case ReleaseOutcome.NOT_FOUND:
+      return 3;
+    case ReleaseOutcome.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
 /** EventType says what a WatchResponse reports. */
 export enum EventType {
   UNSPECIFIED = "EVENT_TYPE_UNSPECIFIED",
@@ -158,6 +208,14 @@ export interface AcquireRequest {
    * it fails with JOB_COMPLETED.
    */
   jobKey: string;
+  /**
+   * Tells apart processes that share a request_id, as one does with its restart.
+   * Each draws a random nonce and keeps it for its retries. A new nonce takes
+   * over the request's place in the queue, or ends its tenure as REVOKED and is
+   * granted a new generation at once. The displaced process gets LEASE_LOST.
+   * Needs a request_id.
+   */
+  nonce: string;
 }
 
 /** AcquireResponse holds the granted tenure. */
@@ -189,8 +247,11 @@ export interface ReleaseRequest {
   completeJob: boolean;
 }
 
-/** ReleaseResponse means that the tenure is not current any more. */
+/** ReleaseResponse means that the tenure is not current. */
 export interface ReleaseResponse {
+  outcome: ReleaseOutcome;
+  /** How the tenure ended. Set with RELEASED and ALREADY_ENDED. */
+  endReason: EndReason;
 }
 
 /** WatchRequest selects one name, or a byte prefix. With neither, every lease. */
@@ -274,7 +335,7 @@ export interface ListRequest {
   pageToken: string;
   /** At most 1,000; 100 if unset. */
   pageSize: number;
-  /** Leaves out leases that are free, enabled and have no queue. */
+  /** Leaves out leases that are free, enabled and have no queue and no ban. */
   activeOnly: boolean;
 }
 
@@ -314,6 +375,7 @@ function createBaseAcquireRequest(): AcquireRequest {
     value: "",
     lockDelay: undefined,
     jobKey: "",
+    nonce: "",
   };
 }
 
@@ -342,6 +404,9 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
     }
     if (message.jobKey !== "") {
       writer.uint32(66).string(message.jobKey);
+    }
+    if (message.nonce !== "") {
+      writer.uint32(74).string(message.nonce);
     }
     return writer;
   },
@@ -423,6 +488,14 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
             message.jobKey = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.nonce = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -450,6 +523,7 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
       ? Duration.fromPartial(object.lockDelay)
       : undefined;
     message.jobKey = object.jobKey ?? "";
+    message.nonce = object.nonce ?? "";
     return message;
   },
 };
@@ -733,11 +807,17 @@ export const ReleaseRequest: MessageFns<ReleaseRequest> = {
 };
 
 function createBaseReleaseResponse(): ReleaseResponse {
-  return {};
+  return { outcome: ReleaseOutcome.UNSPECIFIED, endReason: EndReason.UNSPECIFIED };
 }
 
 export const ReleaseResponse: MessageFns<ReleaseResponse> = {
-  encode(_: ReleaseResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: ReleaseResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.outcome !== ReleaseOutcome.UNSPECIFIED) {
+      writer.uint32(8).int32(releaseOutcomeToNumber(message.outcome));
+    }
+    if (message.endReason !== EndReason.UNSPECIFIED) {
+      writer.uint32(16).int32(endReasonToNumber(message.endReason));
+    }
     return writer;
   },
 
@@ -754,6 +834,22 @@ export const ReleaseResponse: MessageFns<ReleaseResponse> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.outcome = releaseOutcomeFromJSON(reader.int32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.endReason = endReasonFromJSON(reader.int32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -769,8 +865,10 @@ export const ReleaseResponse: MessageFns<ReleaseResponse> = {
   create<I extends Exact<DeepPartial<ReleaseResponse>, I>>(base?: I): ReleaseResponse {
     return ReleaseResponse.fromPartial(base ?? ({} as any));
   },
-  fromPartial<I extends Exact<DeepPartial<ReleaseResponse>, I>>(_: I): ReleaseResponse {
+  fromPartial<I extends Exact<DeepPartial<ReleaseResponse>, I>>(object: I): ReleaseResponse {
     const message = createBaseReleaseResponse();
+    message.outcome = object.outcome ?? ReleaseOutcome.UNSPECIFIED;
+    message.endReason = object.endReason ?? EndReason.UNSPECIFIED;
     return message;
   },
 };
@@ -1656,8 +1754,8 @@ export const HistoryResponse: MessageFns<HistoryResponse> = {
 /**
  * LeaseService grants leases and fences writes. Any instance answers any call.
  *
- * A name, holder, job_key or request_id is at most 256 bytes of UTF-8 with no
- * control characters, and is compared exactly. Any call can fail with
+ * A name, holder, job_key, request_id or nonce is at most 256 bytes of UTF-8 with
+ * no control characters, and is compared exactly. Any call can fail with
  * INVALID_FIELD, UNAUTHENTICATED, NOT_ALLOWED, OVERLOADED or STORE_UNAVAILABLE;
  * errors.proto describes each reason. With authentication, a bearer credential
  * travels as the metadata "authorization: Bearer CREDENTIAL".
