@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -41,11 +42,19 @@ func TestProcesses(t *testing.T) {
 		"a holder that is stopped is gone before its successor starts":  stoppedHolder,
 		"a holder that is revoked is gone before its successor starts":  revokedHolder,
 		"a tenure that is picked up by its request id is renewed first": pickedUpTenure,
+		"a second run with the same request id fences the first":        sharedRequestID,
 		"a job that three hosts fire runs once":                         jobRunsOnce,
 		"a job whose host crashes is taken over once":                   crashedJob,
 		"a job is completed through an outage":                          completionOutlastsOutage,
 		"a write of unknown outcome can be repeated":                    unknownWrite,
 		"a revoke of unknown outcome spares the successor":              unknownRevoke,
+		"an acquire of unknown outcome can be repeated":                 unknownAcquire,
+		"a job that the stopped command completed stays complete":       completedThoughStopped,
+		"a stopped command without a job keeps its status":              stoppedWithoutJob,
+		"a job stays open when TERM goes to every process":              termToEveryProcess,
+	}
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT} {
+		tests["a job stays open after "+signal.String()] = func(b bed) { interruptedJob(b, signal) }
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGKILL} {
 		tests["a holder and a waiter end cleanly on "+signal.String()] = func(b bed) { signalledRuns(b, signal) }
@@ -120,6 +129,13 @@ func signalledRuns(b bed, signal syscall.Signal) {
 	waiter.Signal(signal)
 	b.ends(waiter, 128+int(signal), `^$`)
 	holder.Signal(signal)
+	if signal != syscall.SIGKILL {
+		b.prints(holder, `waiting for the rest of its process group`)
+		grandchild, _ := strconv.Atoi(b.prints(holder, `grandchild=(\d+)\n`))
+		if err := syscall.Kill(grandchild, syscall.SIGKILL); err != nil {
+			b.Fatalf("the grandchild was not left to end by itself: %v", err)
+		}
+	}
 	b.ends(holder, 128+int(signal), ``)
 	b.ends(successor, 0, `^alone\n$`)
 	b.ends(b.start("history"), 0, reason+`\n$`)
@@ -161,6 +177,22 @@ func pickedUpTenure(b bed) {
 	if strings.Contains(run.Output(), granted) {
 		b.Errorf("the command started on the old renewal: %s", run.Output())
 	}
+}
+
+// The first run may only be paused when its restart comes, so both are alive.
+func sharedRequestID(b bed) {
+	script := `trap '"$0" write --collection $1.runs --insert {}; exit $?' USR1; echo generation=$LEASED_GENERATION; while :; do sleep 0.05; done`
+	arguments := []string{"--ttl", "1h", "--request-id", "shared", "--", "sh", "-c", script, testbed.Build(b.T, "cmd/leasectl"), testbed.Database(b.T)}
+	first := b.start("run", arguments...)
+	old := b.prints(first, `generation=(\d+)\n`)
+	second := b.start("run", arguments...)
+	if b.prints(second, `generation=(\d+)\n`) == old {
+		b.Fatalf("both runs have generation %s", old)
+	}
+	first.Signal(syscall.SIGUSR1)
+	b.ends(first, 124, `STALE_GENERATION`)
+	second.Signal(syscall.SIGUSR1)
+	b.ends(second, 0, `INSERTED`)
 }
 
 // The job is over long before the next host fires, so a lock alone would run it three times.

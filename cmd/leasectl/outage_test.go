@@ -4,8 +4,11 @@ package main
 
 import (
 	"net"
+	"net/url"
+	"regexp"
 	"strings"
 	"syscall"
+	"testing"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -25,6 +28,31 @@ func completionOutlastsOutage(b bed) {
 	b.shows("history", "(completed)")
 	proxy.Heal()
 	b.ends(run, 0, ``)
+}
+
+func TestAServiceWithoutMongoDBIsNotBlamedOnTheEndpoints(t *testing.T) {
+	t.Parallel()
+	direct, err := url.Parse(testbed.Mongo(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	proxy := testbed.StartProxy(t, direct.Host)
+	instance := testbed.StartLeased(t, "mongodb://"+proxy.Address()+"/?directConnection=true", "--database", testbed.Database(t))
+	proxy.Cut()
+	proxy.ResetConnections()
+	b := bed{t, instance.Address + "," + testbed.FreeAddress(t), "demo"}
+
+	// Until the instance has noticed, it does not answer at all.
+	var output string
+	testbed.Eventually(t, "get to name MongoDB", func() bool {
+		get := b.start("get", "--timeout", "1s")
+		code := get.Wait()
+		output = get.Output()
+		return code == 1 && strings.Contains(output, "MongoDB")
+	})
+	if regexp.MustCompile(`--endpoints|TLS|unknown|request.id`).MatchString(output) {
+		t.Errorf("get changes nothing and reached the service, but says: %s", output)
+	}
 }
 
 // shows waits until a command's output holds the text.
@@ -69,6 +97,18 @@ func unknownWrite(b bed) {
 	id := b.prints(first, `--request-id (\w+)`)
 	b.ends(b.start("write", append(insert, "--request-id", id, "-o", "json")...), 0, `"inserted":"1"`)
 	b.ends(b.start("write", insert...), 1, `DUPLICATE_KEY`)
+}
+
+func unknownAcquire(b bed) {
+	first := b.start("acquire", "--ttl", "5m", "--endpoints", b.loseAnswers(), "--timeout", "100ms")
+	b.ends(first, 1, `the outcome is unknown`)
+	b.ends(b.start("acquire", "--ttl", "5m", "--request-id", b.prints(first, `--request-id (\w+)`)), 0, ``)
+
+	unsent := b.start("acquire", "--endpoints", testbed.FreeAddress(b.T), "--timeout", "100ms")
+	b.ends(unsent, 1, `no answer from the service`)
+	if strings.Contains(unsent.Output(), "unknown") {
+		b.Errorf("a request that was never sent has a known outcome: %s", unsent.Output())
+	}
 }
 
 func unknownRevoke(b bed) {

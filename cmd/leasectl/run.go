@@ -23,6 +23,7 @@ gets TERM and then KILL before anyone else is granted it. The command finds its
 tenure in LEASED_NAME and LEASED_GENERATION, which write, check and renew use.
 
 With a job key, exit 0 completes the job, and a completed job is not run again.
+After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
 
 Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost or
 --max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
@@ -31,12 +32,13 @@ Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
   leasectl run migrations --wait 5m -- ./migrate up
   leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
-		Flags: append(claimFlags("forever"),
+		Flags: append(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"),
 			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week or month"),
 			&cli.StringFlag{Name: "tz", Usage: "IANA time `ZONE` of --once-per", Value: "UTC"},
 			grace,
 			durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
-			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again"},
+			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again; sits out a ban"},
+			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "say nothing if the job is complete or, with --wait 0, the lease is held"},
 		),
 		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {
 			job, err := readJob(command)
@@ -51,7 +53,8 @@ Examples:
 func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	job = leasectl.Job{
 		Claim: claim(command, command.Args().First()), Arguments: command.Args().Tail(),
-		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"), Restart: command.Bool("restart"),
+		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"),
+		Restart: command.Bool("restart"), Quiet: command.Bool("quiet"),
 	}
 	if !command.IsSet("grace") {
 		job.Grace = job.TTL / 6

@@ -25,9 +25,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if signal.Ignored(syscall.SIGHUP) {
-		// Catching it keeps the tests' children from inheriting nohup.
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	// Catching these keeps the tests' children from inheriting nohup or a shell's &.
+	for _, inherited := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(inherited) {
+			signal.Notify(make(chan os.Signal, 1), inherited)
+		}
 	}
 	testbed.Main(m)
 }

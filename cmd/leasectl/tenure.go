@@ -17,7 +17,7 @@ func tenureCommands() []*cli.Command {
 	return []*cli.Command{acquireCommand(), renewCommand(), releaseCommand(), checkCommand()}
 }
 
-func claimFlags(wait string) []cli.Flag {
+func claimFlags(wait, requestIDUsage string) []cli.Flag {
 	// Without a host name the service uses the caller's address.
 	host, _ := os.Hostname()
 	return []cli.Flag{
@@ -27,7 +27,7 @@ func claimFlags(wait string) []cli.Flag {
 		&cli.StringFlag{Name: "value", Usage: "`TEXT` to advertise, such as an address"},
 		durationFlag("lock-delay", "0", "keep the lease free for this `DURATION` if it is not released; at most 1m"),
 		requiredText("job-key", "`KEY` of this run of a job, which is granted only until it is completed"),
-		requiredText("request-id", "an `ID` that gets the same tenure if the command is repeated; never share one"),
+		requiredText("request-id", requestIDUsage),
 	}
 }
 
@@ -47,7 +47,7 @@ func acquireCommand() *cli.Command {
 Examples:
   leasectl acquire billing --ttl 5m --wait 30s
   generation=$(leasectl acquire billing -o json | jq -r .lease.generation)`,
-		Flags: claimFlags("0"),
+		Flags: claimFlags("0", "an `ID` that gets the same tenure if the command is repeated; never share one"),
 		Action: onName(func(ctx context.Context, command *cli.Command, session *leasectl.Session, name string) error {
 			return session.Acquire(ctx, claim(command, name))
 		}),
@@ -78,7 +78,8 @@ Example:
 func releaseCommand() *cli.Command {
 	return &cli.Command{
 		Name: "release", ArgsUsage: "NAME --generation N", Usage: "end a tenure",
-		Description: `It is safe to repeat, and never touches a later tenure.
+		Description: `It is safe to repeat, and never touches a later tenure. It exits 0 and says so
+if the tenure had already ended or is not on record.
 
 Example:
   leasectl release billing --generation 7 --complete-job`,

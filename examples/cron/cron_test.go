@@ -53,8 +53,8 @@ func TestThreeHostsMakeOneReportThoughTheFirstCrashes(t *testing.T) {
 	}
 
 	output := second.Output() + third.Output() + rebooted.Output()
-	if strings.Count(output, "the report is stored") != 1 || strings.Count(output, "nothing to do") != 2 {
-		t.Errorf("want one report and two hosts with nothing to do, got:\n%s", output)
+	if !regexp.MustCompile(`^making the report .*\nthe report is stored\n$`).MatchString(output) {
+		t.Errorf("want one report and two hosts that print nothing, got:\n%s", output)
 	}
 	reports, err := testbed.Client(t).Database("office").Collection("reports").CountDocuments(t.Context(), bson.D{})
 	if err != nil || reports != 1 {

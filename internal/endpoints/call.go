@@ -141,7 +141,14 @@ func (r *retries) failed(ctx context.Context, target *instance, err error) error
 	}
 
 	target.markFailed()
-	r.last = fmt.Errorf("%s: %s", target.address, describe(err))
+	switch {
+	case refusal != nil:
+		r.last = fmt.Errorf("%s: %w", target.address, refusal)
+	case r.tried != 0 && wire.ReasonOf(r.last) == wire.StoreUnavailable:
+		// Within a round, an instance that has lost MongoDB says more than one that is down.
+	default:
+		r.last = fmt.Errorf("%s: %s", target.address, describe(err))
+	}
 	if roundOver := r.moveOn(); !roundOver {
 		return r.sleep(ctx, 0)
 	}

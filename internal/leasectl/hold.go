@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/leasedhq/leased/client"
@@ -29,6 +30,9 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 	signal := r.conclude(ctx, func(ctx context.Context) {
 		switch {
 		case err != nil:
+		case result.Status == 0 && r.job.JobKey != "" && result.Signal != 0:
+			err = r.leaveJob(ctx, lease, result.Signal)
+			return
 		case result.Status == 0 && r.job.JobKey != "":
 			if err = complete(ctx, lease); !errors.Is(err, errStopped) {
 				return
@@ -40,7 +44,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 	})
 	switch {
 	case errors.Is(err, errStopped):
-		return r.job.Restart && !result.Signalled && signal == 0, &ExitError{exitStopped, err}
+		return r.job.Restart && result.Signal == 0 && signal == 0, &ExitError{exitStopped, err}
 	case err != nil:
 		return false, err
 	default:
@@ -65,6 +69,7 @@ func (r *runner) supervise(lease *client.Lease) (supervise.Result, error) {
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,
 		}),
+		OnOutlived: func() { r.print.Notef("the command has ended; waiting for the rest of its process group") },
 	})
 	if result.Interrupted {
 		cause := cmp.Or(context.Cause(ctx), fmt.Errorf("%w: no renewal succeeded in time", client.ErrLost))
@@ -117,6 +122,33 @@ func complete(ctx context.Context, lease *client.Lease) error {
 			return fmt.Errorf("the command succeeded, but its job may run again: %w", err)
 		}
 	}
+}
+
+// leaveJob releases the tenure of a command that exited 0 after it was told to stop.
+// That is a success only if the command completed the job itself.
+func (r *runner) leaveJob(ctx context.Context, lease *client.Lease, signal syscall.Signal) error {
+	lost := r.checkNotLost(ctx, lease)
+	r.release(ctx, lease)
+	switch {
+	case r.completedJob(ctx, lease):
+		return nil
+	case lost != nil:
+		return lost
+	default:
+		return &ExitError{128 + int(signal), fmt.Errorf("the command was told to stop (%v), so its exit does not complete job %s", signal, r.job.JobKey)}
+	}
+}
+
+// completedJob reports whether an ended tenure is known to have completed its job.
+func (r *runner) completedJob(ctx context.Context, lease *client.Lease) bool {
+	ctx, cancel := context.WithTimeout(ctx, lastCallTimeout)
+	defer cancel()
+	call := r.call(lease.Name())
+	call.OnUnreachable = nil
+	response, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.History, &leasedv1.HistoryRequest{Name: lease.Name()})
+	return err == nil && slices.ContainsFunc(response.GetTenures(), func(tenure *leasedv1.PastTenure) bool {
+		return tenure.GetLease().GetGeneration() == lease.Generation() && tenure.GetJobCompleted()
+	})
 }
 
 // release tries for as long as that could bring the successor forward.

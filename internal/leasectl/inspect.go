@@ -79,7 +79,7 @@ func (s *Session) follow(ctx context.Context, request *leasedv1.WatchRequest) (c
 	started, silent := false, false
 	unreachable := func(err error) {
 		if !silent {
-			s.print.Notef("no instance answers, still trying: %v", err)
+			s.noteOutage(err)
 		}
 		silent = true
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/endpoints"
 	"github.com/leasedhq/leased/internal/leasectl/display"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // Session is one invocation's way to the service and to the user.
@@ -48,7 +49,15 @@ func (s *Session) call(name string) endpoints.Call {
 
 // warn says, once, why the command is taking so long.
 func (s *Session) warn(err error) {
-	s.warning.Do(func() { s.print.Notef("no instance answers, still trying: %v", err) })
+	s.warning.Do(func() { s.noteOutage(err) })
+}
+
+func (s *Session) noteOutage(err error) {
+	if wire.ReasonOf(err) == wire.StoreUnavailable {
+		s.print.Notef("no instance can serve, still trying: %v", err)
+		return
+	}
+	s.print.Notef("no instance answers, still trying: %v", err)
 }
 
 // slowCall is for a request that may have much to do. The pool leaves a frozen
@@ -77,9 +86,18 @@ func send[Service, Request, Response any](
 	return response, explain(err)
 }
 
+// explain says where to look when a call got no result.
 func explain(err error) error {
-	if _, ok := errors.AsType[*endpoints.Unanswered](err); ok {
+	unanswered, ok := errors.AsType[*endpoints.Unanswered](err)
+	switch {
+	case !ok:
+		return err
+	case wire.ReasonOf(unanswered.Last) == wire.StoreUnavailable:
+		return fmt.Errorf("the service is reachable but cannot serve; check its MongoDB and its log: %w", err)
+	case wire.FromError(unanswered.Last) != nil:
+		// The service was reached, and its refusal says what is wrong.
+		return err
+	default:
 		return fmt.Errorf("no answer from the service; check that it runs, --endpoints and the TLS flags: %w", err)
 	}
-	return err
 }

@@ -4,8 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
@@ -15,6 +20,12 @@ import (
 
 // Forever is a wait that nobody will see the end of, yet can be added to a clock.
 const Forever = 20 * 365 * 24 * time.Hour
+
+// A short wait costs no read of the lease's state, and a long one few.
+const (
+	firstStateRead    = time.Second
+	stateReadInterval = 10 * time.Second
+)
 
 // Claim is a request for a lease.
 type Claim struct {
@@ -37,6 +48,9 @@ func (c Claim) check() error {
 // Acquire takes a lease and leaves its renewal to the user.
 func (s *Session) Acquire(ctx context.Context, claim Claim) error {
 	if err := claim.check(); err != nil {
+		return err
+	}
+	if err := s.refuseNesting(ctx, claim); err != nil {
 		return err
 	}
 	request := &leasedv1.AcquireRequest{
@@ -64,13 +78,42 @@ func (s *Session) await(ctx context.Context, request *leasedv1.AcquireRequest, w
 	end := time.Now().Add(wait)
 	call := s.call(request.GetName())
 	call.Timeout, call.RetryFor = wait+endpoints.AttemptTimeout, max(wait, call.RetryFor)
+	ctx, cancel := context.WithCancel(ctx)
+	var announcer sync.WaitGroup
+	defer announcer.Wait()
+	defer cancel()
+	if wait > 0 {
+		announcer.Go(func() { s.announceDisabled(ctx, request.GetName()) })
+	}
+
 	var response *leasedv1.AcquireResponse
+	var reached peer.Peer
 	err := s.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) (err error) {
 		request.Wait = durationpb.New(max(0, time.Until(end)))
-		response, err = connection.Leases.Acquire(ctx, request)
+		response, err = connection.Leases.Acquire(ctx, request, grpc.Peer(&reached))
 		return err
 	})
+	if _, unanswered := errors.AsType[*endpoints.Unanswered](err); unanswered && reached.Addr != nil {
+		return nil, fmt.Errorf("the outcome is unknown; to learn it, repeat the command with --request-id %s: %w", request.GetRequestId(), explain(err))
+	}
 	return response, explain(err)
+}
+
+// announceDisabled says once that the lease is disabled, if it is before ctx ends.
+// A queued request gets no reply that could say so.
+func (s *Session) announceDisabled(ctx context.Context, name string) {
+	call := s.call(name)
+	call.OnUnreachable = nil
+	for delay := firstStateRead; pause(ctx, delay); delay = stateReadInterval {
+		response, err := send(ctx, s, call, leasedv1.LeaseServiceClient.Get, &leasedv1.GetRequest{Name: name})
+		if wire.ReasonOf(err) == wire.NotAllowed {
+			return
+		}
+		if state := response.GetState(); state.GetDisabled() {
+			s.print.Notef("waiting for an operator: lease %q is disabled: %s", name, cmp.Or(state.GetDisabledReason(), "no reason was given"))
+			return
+		}
+	}
 }
 
 // Renew gives a tenure a full TTL again.

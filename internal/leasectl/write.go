@@ -44,7 +44,7 @@ func ParseOperation(flags map[string]any) ([]*leasedv1.Operation, error) {
 		if document, ok := value.(Document); ok {
 			var raw json.RawMessage
 			if err := json.Unmarshal([]byte(document), &raw); err != nil {
-				return nil, Usagef(`--%s must be JSON, such as '{"key": "value"}': %w`, name, err)
+				return nil, Usagef("--%s must be JSON: %w; %s", name, err, operation.SyntaxAdvice)
 			}
 			value = raw
 		}

@@ -103,7 +103,7 @@ func (f *file) add(entry []byte, start int) error {
 func (f *file) badSyntax(start int) error {
 	rest := bytes.TrimRight(f.text[start:], whitespace)
 	problem := syntaxError(rest)
-	return f.errorAt(start+int(problem.Offset)-1, invalid("must be valid JSON: %v", problem).in("operations"))
+	return f.errorAt(start+int(problem.Offset)-1, invalid("must be valid JSON: %v; %s", problem, SyntaxAdvice).in("operations"))
 }
 
 func (f *file) errorAt(offset int, flaw *flaw) error {

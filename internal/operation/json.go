@@ -21,6 +21,9 @@ const (
 	escapeBytes  = len(`\u0000`)
 )
 
+// SyntaxAdvice goes with every syntax error, whose usual cause is a document pasted from mongosh.
+const SyntaxAdvice = `documents are Extended JSON, such as {"_id": {"$oid": "..."}}, which EJSON.stringify(document) prints in mongosh`
+
 // fromJSON converts Extended JSON, after refusing the text that the driver's
 // parser would crash on, ignore or silently change.
 func fromJSON(text []byte) (bson.Raw, *flaw) {
@@ -28,7 +31,7 @@ func fromJSON(text []byte) (bson.Raw, *flaw) {
 		return nil, flaw
 	}
 	if problem := syntaxError(text); problem != nil {
-		return nil, invalid("must be valid JSON: %v at byte %d", problem, problem.Offset)
+		return nil, invalid("must be valid JSON: %v at byte %d; %s", problem, problem.Offset, SyntaxAdvice)
 	}
 	if bytes.TrimLeft(text, whitespace)[0] != '{' {
 		return nil, invalid("must be a JSON object")

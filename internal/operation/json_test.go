@@ -18,6 +18,7 @@ func TestBadJSON(t *testing.T) {
 		"null":               {"null", "a JSON object"},
 		"array":              {" [{}]", "a JSON object"},
 		"shell syntax":       {`{a: 1}`, "at byte 2"},
+		"from mongosh":       {`{ _id: ObjectId('65f1c0ffee65f1c0ffee65f1') }`, "Extended JSON"},
 		"cut short":          {`{"a":"b\`, "valid JSON"},
 		"trailing text":      {`{"a":1} x`, "after top-level value"},
 		"second document":    {`{"a":1}{"b":2}`, "after top-level value"},

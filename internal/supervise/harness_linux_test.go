@@ -24,11 +24,20 @@ func TestMain(m *testing.M) {
 		wrap(os.Args[2], os.Args[3], os.Args[4:])
 		return
 	}
+	// Catching these keeps the tests' children from inheriting nohup or a shell's &.
+	for _, inherited := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(inherited) {
+			signal.Notify(make(chan os.Signal, 1), inherited)
+		}
+	}
 	m.Run()
 }
 
+// endContext is a signal that Run does not pass on.
+const endContext = syscall.SIGVTALRM
+
 // wrap is the wrapper under test. Its deadline stays a validity ahead of the
-// present, as that of a renewed lease does, and ALRM ends its context.
+// present, as that of a renewed lease does, and endContext ends its context.
 func wrap(validity, grace string, arguments []string) {
 	ahead, _ := time.ParseDuration(validity)
 	command := supervise.Command{Arguments: arguments, Signals: supervise.CatchSignals()}
@@ -38,7 +47,8 @@ func wrap(validity, grace string, arguments []string) {
 		time.AfterFunc(ahead/10, func() { close(moved) })
 		return time.Now().Add(ahead), moved
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGALRM)
+	command.OnOutlived = func() { fmt.Println("outlived") }
+	ctx, stop := signal.NotifyContext(context.Background(), endContext)
 	defer stop()
 	result, err := supervise.Run(ctx, command)
 	fmt.Printf("result=%+v error=%v\n", result, err)

@@ -44,8 +44,12 @@ type keeper struct {
 	termAt, killAt instant
 	stopping       bool
 	termSent       bool
-	exited         bool
-	result         Result
+	// lingerUntil is zero until the command's own process has exited.
+	lingerUntil instant
+	outlived    bool // the wait for the rest of the group has been reported
+	// signals are those sent to the keeper itself.
+	signals <-chan os.Signal
+	result  Result
 }
 
 func keep(socketNumber string) error {
@@ -64,12 +68,12 @@ func keep(socketNumber string) error {
 		return err
 	}
 	// These are caught and dropped, because ignoring them would pass to the command.
-	CatchSignals()
+	signals := CatchSignals()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 
-	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace}
+	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace, signals: signals}
 	k.follow(wanted.Deadline)
 	if now() >= k.termAt {
 		k.send(report{Result: &Result{Interrupted: true}})
@@ -78,6 +82,9 @@ func keep(socketNumber string) error {
 	if k.group, err = launch(wanted); err != nil {
 		k.send(report{Failure: err.Error()})
 		return nil
+	}
+	if wanted.Terminal {
+		_ = syscall.Setpgid(0, k.group) // Fails only if the group is gone.
 	}
 	k.send(report{Group: k.group})
 	k.watch(receive[order](decoder), children)
@@ -111,8 +118,60 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 				k.termAt, k.killAt = 0, 0
 			}
 			k.obey(next)
+		case received := <-k.signals:
+			if number, ok := received.(syscall.Signal); ok {
+				k.overhear(number)
+			}
 		case <-children:
 		case <-time.After(k.enforce()):
+		}
+	}
+	// A keeper that was frozen cannot tell whether the group ended in time.
+	if k.outlived && !k.termSent && now() >= k.killAt {
+		k.result.Interrupted = true
+	}
+}
+
+// overhear notes a signal that has come to the command without the wrapper: from the
+// terminal, or from a shutdown that signals every process. TERM to the command's group
+// does not count, because scripts send that to clean up after work that went well.
+func (k *keeper) overhear(number syscall.Signal) {
+	if number != syscall.SIGTERM || syscall.Getpgrp() != k.group {
+		k.result.Signal = firstToEnd(k.result.Signal, number)
+	}
+}
+
+// leaveGroup keeps the keeper from killing itself with the group, or waiting for itself.
+func (k *keeper) leaveGroup() {
+	for _, number := range arrived(k.signals) {
+		k.overhear(number)
+	}
+	_ = syscall.Setpgid(0, 0) // Fails only for a session's leader.
+}
+
+func (k *keeper) exited() bool { return k.lingerUntil != 0 }
+
+// working reports whether the command's work goes on. A signal can end a script at
+// once while its worker cleans up, so after one the whole group counts.
+func (k *keeper) working() bool {
+	return !k.exited() || k.result.Signal != 0 && groupExists(k.group)
+}
+
+// attendToSurvivors deals with the processes that outlive the command's own.
+func (k *keeper) attendToSurvivors() {
+	switch {
+	case k.termSent:
+	case !k.working():
+		k.stop()
+	case !k.outlived:
+		k.outlived = true
+		k.send(report{Outlived: true})
+		if k.result.Signal == syscall.SIGTERM {
+			return
+		}
+		// A shell has its background work ignore INT and QUIT, so that has yet to be told.
+		for _, process := range membersIgnoring(k.group, k.result.Signal) {
+			_ = syscall.Kill(process, syscall.SIGTERM)
 		}
 	}
 }
@@ -120,8 +179,9 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 func (k *keeper) obey(next order) {
 	switch {
 	case next.Stop:
-		k.stopIn(0)
+		k.stop()
 	case next.Signal != 0:
+		k.result.Signal = firstToEnd(k.result.Signal, next.Signal)
 		_ = syscall.Kill(-k.group, next.Signal)
 		if Ends(next.Signal) {
 			_ = syscall.Kill(-k.group, syscall.SIGCONT)
@@ -133,14 +193,17 @@ func (k *keeper) obey(next order) {
 
 func (k *keeper) follow(deadline instant) { k.termAt, k.killAt = deadline.add(-k.grace), deadline }
 
-func (k *keeper) stopIn(delay time.Duration) {
+func (k *keeper) stop() {
 	k.stopping = true
-	k.termAt = min(k.termAt, now().add(delay))
+	k.termAt = min(k.termAt, now())
 	k.killAt = min(k.killAt, k.termAt.add(k.grace))
 }
 
 // enforce sends the signals that are due and says when to look again.
 func (k *keeper) enforce() time.Duration {
+	if k.exited() && now() >= k.lingerUntil {
+		k.attendToSurvivors()
+	}
 	moment := now()
 	switch {
 	case moment >= k.killAt:
@@ -154,7 +217,7 @@ func (k *keeper) enforce() time.Duration {
 	if k.termSent {
 		next = k.killAt
 	}
-	if k.exited {
+	if k.exited() {
 		next = min(next, moment.add(recheck))
 	}
 	return time.Duration(next - now())
@@ -163,8 +226,10 @@ func (k *keeper) enforce() time.Duration {
 func (k *keeper) signalAll(signals ...syscall.Signal) {
 	if !k.termSent {
 		k.termSent = true
-		k.result.Interrupted = k.result.Interrupted || !k.exited
-		k.result.Leftovers = k.exited
+		k.leaveGroup()
+		working := k.working()
+		k.result.Interrupted = k.result.Interrupted || working
+		k.result.Leftovers = !working
 	}
 	for _, next := range signals {
 		_ = syscall.Kill(-k.group, next)
@@ -197,10 +262,11 @@ func (k *keeper) reap() bool {
 }
 
 func (k *keeper) noteExit(status int) {
-	k.exited, k.result.Status = true, status
+	k.result.Status = status
+	k.lingerUntil = now().add(linger)
 	// A keeper that was frozen cannot tell whether the command ended in time.
 	k.result.Interrupted = k.result.Interrupted || now() >= k.killAt
-	k.stopIn(linger)
+	k.leaveGroup()
 }
 
 // send drops its error: a wrapper that has gone shows as the end of its orders.

@@ -8,6 +8,9 @@
 // killed, which closes their socket, takes the command with it. If the keeper is
 // killed, the wrapper kills the command.
 //
+// A terminal sends Ctrl-C to the command's group and not to the wrapper. To learn
+// of it, a keeper that has a terminal joins that group while the command runs.
+//
 // On Linux the keeper adopts orphans, so all of this reaches every descendant,
 // even one that left the group. Elsewhere it reaches the group only.
 //
@@ -22,6 +25,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"strings"
+	"syscall"
 	"time"
 )
 
@@ -43,6 +48,9 @@ type Command struct {
 	Grace time.Duration
 	// Signals, from CatchSignals, are passed on to the command's group.
 	Signals <-chan os.Signal
+	// OnOutlived is called once if the command has ended after a signal, and Run
+	// goes on waiting for the rest of its group.
+	OnOutlived func()
 }
 
 // Result says how a command ended.
@@ -55,13 +63,20 @@ type Result struct {
 	Interrupted bool
 	// Leftovers means that the command ended and left processes that had to be stopped.
 	Leftovers bool
-	// Signalled means that the wrapper passed on a signal for which Ends is true.
-	Signalled bool
+	// Signal is the first signal that asked the command to end, passed on by the
+	// wrapper, or sent by the terminal or to every process. It is zero if none came.
+	Signal syscall.Signal
 }
 
 // Find looks a program up as a shell does. Its errors are ErrNotFound or ErrNotRunnable.
 func Find(name string) (string, error) {
 	path, err := exec.LookPath(name)
+	if _, set := os.LookupEnv("PATH"); !set && !strings.Contains(name, "/") {
+		// This is where execvp looks without a PATH, as after env -i.
+		if path, err = exec.LookPath("/bin/" + name); err != nil {
+			path, err = exec.LookPath("/usr/bin/" + name)
+		}
+	}
 	switch {
 	case err == nil, errors.Is(err, exec.ErrDot):
 		return path, nil

@@ -42,7 +42,7 @@ func TestAnEndedContextBringsTermAndThenKill(t *testing.T) {
 	t.Parallel()
 	s := start(t, wrapper(t, "1m", "1s", "sh", "-c", `trap 'echo cleaning up; exit 0' TERM; `+stubborn+`wait`))
 	grandchild := s.expectProcess("stubborn")
-	s.signal(s.process.Pid, syscall.SIGALRM)
+	s.signal(s.process.Pid, endContext)
 	s.expect(`cleaning up\nresult={Status:0 Interrupted:true`)
 	if !gone(grandchild) {
 		t.Error("Run returned while the grandchild lived")
@@ -74,7 +74,7 @@ func TestSignalsReachTheCommand(t *testing.T) {
 	s.signal(s.process.Pid, syscall.SIGUSR1)
 	s.expect("reloaded")
 	s.signal(s.process.Pid, syscall.SIGTERM)
-	s.expect(`Status:143 Interrupted:false Leftovers:false Signalled:true`)
+	s.expect(`Status:143 Interrupted:false Leftovers:false Signal:terminated`)
 }
 
 func TestHangUpStaysIgnoredUnderNohup(t *testing.T) {
@@ -147,7 +147,7 @@ func TestAStoppedKeeperIsWoken(t *testing.T) {
 	keeper := s.expectProcess("keeper")
 	s.signal(keeper, syscall.SIGSTOP)
 	s.until("the keeper to stop", func() bool { return state(keeper) == 'T' })
-	s.signal(s.process.Pid, syscall.SIGALRM)
+	s.signal(s.process.Pid, endContext)
 	s.expect(`Status:143 Interrupted:true`)
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -63,4 +64,20 @@ func descendantsOutside(group int, spared ...int) []int {
 		delete(children, queue[0])
 	}
 	return outside
+}
+
+// membersIgnoring lists this process's descendants that are in the group and ignore the signal.
+func membersIgnoring(group int, number syscall.Signal) []int {
+	return slices.DeleteFunc(descendantsOutside(0), func(process int) bool {
+		itsGroup, _ := syscall.Getpgid(process)
+		return itsGroup != group || !ignores(process, number)
+	})
+}
+
+func ignores(process int, number syscall.Signal) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", process))
+	_, rest, _ := strings.Cut(string(status), "\nSigIgn:")
+	var mask uint64
+	_, err := fmt.Sscanf(rest, "%x", &mask)
+	return err == nil && mask&(1<<(number-1)) != 0
 }

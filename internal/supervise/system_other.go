@@ -18,3 +18,6 @@ func commandAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setp
 
 // descendantsOutside finds none, because an orphan here keeps no trace of its origin.
 func descendantsOutside(int, ...int) []int { return nil }
+
+// membersIgnoring finds none, because only Linux shows what another process ignores.
+func membersIgnoring(int, syscall.Signal) []int { return nil }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strconv"
 	"syscall"
 	"time"
@@ -18,33 +17,10 @@ import (
 // Supported says whether Run works on this system.
 const Supported = true
 
-// CatchSignals catches, for the rest of the process's life, the signals that Run
-// passes on. Under nohup, HUP stays ignored.
-func CatchSignals() <-chan os.Signal {
-	caught := []os.Signal{
-		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM,
-		syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH,
-	}
-	signals := make(chan os.Signal, len(caught))
-	for _, candidate := range caught {
-		if candidate != syscall.SIGHUP || !signal.Ignored(candidate) {
-			signal.Notify(signals, candidate)
-		}
-	}
-	// A message to a closed standard error must not end the process.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return signals
-}
-
-// Ends reports whether a signal asks a program to end.
-func Ends(received os.Signal) bool {
-	return received == syscall.SIGHUP || received == syscall.SIGINT ||
-		received == syscall.SIGQUIT || received == syscall.SIGTERM
-}
-
 // Run runs the command and returns once nothing of it is left. The command gets
 // TERM when ctx ends or Grace before the deadline, and KILL after Grace or at the
-// deadline, whichever comes first. Processes that outlive it are stopped likewise.
+// deadline, whichever comes first. Processes that outlive it are stopped likewise,
+// except that after a signal to end its group has as long as it needs.
 //
 // A process may have one Run at a time, and must start no other program meanwhile.
 func Run(ctx context.Context, command Command) (Result, error) {
@@ -72,7 +48,7 @@ func Run(ctx context.Context, command Command) (Result, error) {
 	deadline, moved := command.Deadline()
 	w.send(plan{
 		Path: path, Arguments: command.Arguments, Deadline: instantOf(deadline),
-		Grace: command.Grace, Foreground: w.terminal.dedicated(),
+		Grace: command.Grace, Terminal: w.terminal.device != nil, Foreground: w.terminal.dedicated(),
 	})
 	return w.relay(ctx, moved, receive[report](gob.NewDecoder(socket)))
 }
@@ -110,11 +86,13 @@ type wrapper struct {
 	group    int // zero until the command has started
 	// strangers are the children that this process inherited, as from a shell's exec.
 	strangers []int
+	// endedBy is the first signal to end that was passed on.
+	endedBy syscall.Signal
 }
 
 // relay carries messages both ways until the keeper's last.
 func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-chan report) (Result, error) {
-	done, signalled := ctx.Done(), false
+	done := ctx.Done()
 	for {
 		select {
 		case <-moved:
@@ -125,8 +103,8 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 			done = nil
 			w.send(order{Stop: true})
 		case received := <-w.command.Signals:
-			signalled = signalled || Ends(received)
 			if number, ok := received.(syscall.Signal); ok {
+				w.endedBy = firstToEnd(w.endedBy, number)
 				w.send(order{Signal: number})
 			}
 		case <-w.terminal.suspendKey:
@@ -138,8 +116,12 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 			case message.Failure != "":
 				return Result{}, fmt.Errorf("%q %w: %s", w.command.Arguments[0], ErrNotRunnable, message.Failure)
 			case message.Result != nil:
-				message.Result.Signalled = signalled
-				return *message.Result, nil
+				result := *message.Result
+				// The keeper misses a signal that comes as the command ends.
+				result.Signal = firstToEnd(result.Signal, w.endedBy, firstToEnd(arrived(w.command.Signals)...))
+				return result, nil
+			case message.Outlived:
+				w.command.OnOutlived()
 			case message.Group != 0:
 				w.group = message.Group
 			case w.terminal.settle(w.group, message.Suspended):

@@ -39,6 +39,9 @@ func (p Printer) State(response *leasedv1.GetResponse) error {
 		rows = append(rows, []string{"Previous:", fmt.Sprintf("%s, generation %d, ended %s ago, %s",
 			previous.GetLease().GetHolder(), previous.GetLease().GetGeneration(), p.age(previous.GetEndedAt()), ending(previous))})
 	}
+	for _, ban := range state.GetBans() {
+		rows = append(rows, []string{"Banned:", withReason(ban.GetHolder()+", until "+p.clock(ban.GetUntil()), ban.GetReason())})
+	}
 	label := "Queue:"
 	for index, waiter := range state.GetWaiters() {
 		rows = append(rows, []string{label, fmt.Sprintf("%d. %s, waiting %s", index+1, waiter.GetHolder(), p.age(waiter.GetSince()))})
@@ -74,8 +77,12 @@ func (p Printer) List(response *leasedv1.ListResponse) error {
 		if lease != nil {
 			age = p.age(lease.GetAcquiredAt())
 		}
+		summary := condition(state)
+		if len(state.GetBans()) > 0 {
+			summary += ",bans"
+		}
 		rows = append(rows, []string{
-			state.GetName(), condition(state), lease.GetHolder(), number(lease.GetGeneration()),
+			state.GetName(), summary, lease.GetHolder(), number(lease.GetGeneration()),
 			age, timeLeft(state), number(len(state.GetWaiters())), shorten(lease.GetValue()),
 		})
 	}

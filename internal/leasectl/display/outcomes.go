@@ -12,7 +12,18 @@ func (p Printer) Released(request *leasedv1.ReleaseRequest, response *leasedv1.R
 	if request.GetCompleteJob() {
 		job = ", and its job is complete"
 	}
-	return p.printf(response, "generation %d of %s is released%s", request.GetGeneration(), request.GetName(), job)
+	name, generation := request.GetName(), request.GetGeneration()
+	switch response.GetOutcome() {
+	case leasedv1.ReleaseOutcome_RELEASE_OUTCOME_RELEASED:
+		return p.printf(response, "generation %d of %s is released%s", generation, name, job)
+	case leasedv1.ReleaseOutcome_RELEASE_OUTCOME_ALREADY_ENDED:
+		return p.printf(response, "generation %d of %s had already ended: %s%s", generation, name, word(response.GetEndReason(), "END_REASON_"), job)
+	case leasedv1.ReleaseOutcome_RELEASE_OUTCOME_NOT_FOUND:
+		return p.printf(response, "nothing was released: %s has no record of generation %d", name, generation)
+	default:
+		// An instance of an earlier release says no more than this.
+		return p.printf(response, "generation %d of %s is not current%s", generation, name, job)
+	}
 }
 
 // Checked prints the outcome of Check.
