@@ -129,10 +129,11 @@ func admit(ctx context.Context, client *mongo.Client, settings *options.ClientOp
 // diagnose asks the URI's hosts directly why no primary was found. The answer is
 // final unless an election may still bring one.
 func diagnose(ctx context.Context, settings *options.ClientOptions, cause error) (final bool, err error) {
+	slowAdvice := fmt.Sprintf("if connecting and logging in take over %s, raise connectTimeoutMS", *settings.ConnectTimeout)
 	server, answered := greetAny(ctx, settings, settings.Hosts)
 	if !answered {
-		return true, fmt.Errorf("cannot reach MongoDB at %s: check that it is running, and the hosts, ports and TLS settings in the URI (%w)",
-			strings.Join(settings.Hosts, ", "), cause)
+		return true, fmt.Errorf("cannot reach MongoDB at %s: check that it is running, and the hosts, ports and TLS settings in the URI; %s (%w)",
+			strings.Join(settings.Hosts, ", "), slowAdvice, cause)
 	}
 	if err := server.unfit(); err != nil {
 		return true, err
@@ -146,7 +147,7 @@ func diagnose(ctx context.Context, settings *options.ClientOptions, cause error)
 		return true, fmt.Errorf("the replica set calls its members %s, which cannot be reached from here: "+
 			"make those names reachable or, for a single member, add directConnection=true to the URI", strings.Join(server.Hosts, ", "))
 	}
-	return false, fmt.Errorf("MongoDB answers but offers no primary: check that most of its members are up and reachable (%w)", cause)
+	return false, fmt.Errorf("MongoDB answers but offers no primary: check that most of its members are up and reachable; %s (%w)", slowAdvice, cause)
 }
 
 // greetAny returns the answer of any of the hosts, each asked on its own. It prefers
@@ -165,7 +166,7 @@ func greetAny(ctx context.Context, settings *options.ClientOptions, hosts []stri
 				return
 			}
 			defer func() { _ = client.Disconnect(ctx) }()
-			if server, err := greet(ctx, client, connectTimeout); err == nil {
+			if server, err := greet(ctx, client, *settings.ConnectTimeout); err == nil {
 				answers <- server
 				if server.unfit() == nil {
 					cancel()

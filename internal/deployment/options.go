@@ -18,12 +18,13 @@ import (
 
 const (
 	// The driver gives up on a frozen primary after the sum of these two. Its own
-	// defaults add up to 40 s, longer than the default TTL.
+	// defaults add up to 40 s, longer than the default TTL. The first also covers TLS
+	// and the login, so the URI's connectTimeoutMS may raise it.
 	connectTimeout    = 2 * time.Second
 	heartbeatInterval = time.Second
-	// selectionTimeout is how long a wrong URI takes to be reported, unless the URI
-	// sets serverSelectionTimeoutMS.
-	selectionTimeout = 5 * time.Second
+	// selectionMargin and the connect timeout are how long a wrong URI takes to be
+	// reported, unless the URI sets serverSelectionTimeoutMS.
+	selectionMargin = 3 * time.Second
 )
 
 // minPoolLimit is the driver's own default.
@@ -46,8 +47,11 @@ func Options(uri, appName string) (*options.ClientOptions, error) {
 		SetWriteConcern(&writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: &journal}).
 		SetRetryReads(false).
 		SetRetryWrites(false).
-		SetConnectTimeout(connectTimeout).
 		SetHeartbeatInterval(heartbeatInterval)
+	// Zero counts as too short: it means no limit, and a frozen primary would never be given up.
+	if settings.ConnectTimeout == nil || *settings.ConnectTimeout < connectTimeout {
+		settings.SetConnectTimeout(connectTimeout)
+	}
 	// A client-wide timeout would end an idle change stream.
 	settings.Timeout = nil
 	// With a smaller pool, slow writes and watchers could take every connection from renewals.
@@ -55,7 +59,7 @@ func Options(uri, appName string) (*options.ClientOptions, error) {
 		settings.SetMaxPoolSize(minPoolLimit)
 	}
 	if settings.ServerSelectionTimeout == nil {
-		settings.SetServerSelectionTimeout(selectionTimeout)
+		settings.SetServerSelectionTimeout(*settings.ConnectTimeout + selectionMargin)
 	}
 	return settings, nil
 }

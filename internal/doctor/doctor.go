@@ -78,6 +78,8 @@ type examination struct {
 	client   *mongo.Client
 	database *mongo.Database
 	info     deployment.Info
+	// rediscovery is how long an instance needs to give up on a frozen primary.
+	rediscovery time.Duration
 	// config is nil if it could not be read, and noConfig then says why.
 	config   *setConfig
 	noConfig Finding
@@ -102,6 +104,7 @@ func Examine(ctx context.Context, uri, database string) (Report, error) {
 	}()
 
 	e := &examination{client: client, database: client.Database(database), info: info}
+	e.rediscovery = *settings.ConnectTimeout + *settings.HeartbeatInterval
 	e.readConfig(ctx)
 	var report Report
 	for _, check := range []struct {
@@ -112,6 +115,7 @@ func Examine(ctx context.Context, uri, database string) (Report, error) {
 		{"version", e.version},
 		{"journalling", e.journalling},
 		{"privileges", e.privileges},
+		{"commands", e.commands},
 		{"killSessions", e.killSessions},
 		{"TTL indexes", e.ttlIndexes},
 		{"change streams", e.changeStreams},

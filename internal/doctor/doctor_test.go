@@ -3,6 +3,7 @@ package doctor
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -56,12 +57,19 @@ func TestASoundDeploymentPassesAndIsLeftUntouched(t *testing.T) {
 	expect(t, report, "topology", Warning, "members with data: 1")
 	expect(t, report, "journalling", OK, "")
 	expect(t, report, "privileges", Warning, "no login")
+	expect(t, report, "commands", OK, "")
 	expect(t, report, "killSessions", OK, "")
 	expect(t, report, "change streams", OK, "")
 	expect(t, report, "shortest TTL", Warning, "19s to outlast the election after a primary is killed, 35s")
 	if names, err := testbed.Client(t).Database(database).ListCollectionNames(t.Context(), bson.D{}); err != nil || len(names) > 0 {
 		t.Errorf("doctor left %v behind: %v", names, err)
 	}
+}
+
+func TestALongConnectTimeoutCountsTowardsTheShortestTTL(t *testing.T) {
+	t.Parallel()
+	report := examine(t, withOption(testbed.Mongo(t), "connectTimeoutMS=30000"), testbed.Database(t))
+	expect(t, report, "shortest TTL", Warning, "lower connectTimeoutMS")
 }
 
 func TestATTLIndexFailsOnlyWhereGenerationsLive(t *testing.T) {
@@ -92,6 +100,7 @@ func TestALockedDownDeployment(t *testing.T) {
 	t.Run("the least privilege is enough, and hidden settings are unknown", func(t *testing.T) {
 		report := examine(t, service, "leased")
 		expect(t, report, "privileges", OK, "reach bank.payments")
+		expect(t, report, "commands", OK, "")
 		expect(t, report, "killSessions", OK, "")
 		expect(t, report, "TTL indexes", OK, "")
 		expect(t, report, "journalling", Warning, "clusterMonitor")
@@ -161,6 +170,6 @@ func TestTheAdviceOnElectionsIsEnoughForTheDefaultTTL(t *testing.T) {
 		{1000, 1000, OK, "5s to outlast the election after a primary is killed, 30s after one freezes"},
 	} {
 		settings := electionSettings{ElectionMillis: c.election, CatchUpMillis: c.catchUp, HeartbeatMillis: 2000, HeartbeatTimeoutSeconds: 10}
-		expect(t, Report{settings.judge()}, "", c.want, c.phrase)
+		expect(t, Report{settings.judge(3 * time.Second)}, "", c.want, c.phrase)
 	}
 }

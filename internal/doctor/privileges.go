@@ -93,13 +93,13 @@ func (e *examination) killSessions(ctx context.Context) Finding {
 	const cost = "the service stays safe, but an instance that freezes in mid-write can block a lease for over a minute; "
 	admin := e.client.Database("admin", options.Database().SetReadConcern(readconcern.Local()))
 	cursor, err := admin.Aggregate(ctx, mongo.Pipeline{
-		{{Key: "$currentOp", Value: bson.M{"idleSessions": true}}},
+		{{Key: "$currentOp", Value: bson.M{"idleSessions": true, "allUsers": e.info.Sharded}}},
 		{{Key: "$count", Value: "sessions"}},
 	})
 	if err != nil {
 		advice := "use a deployment that allows $currentOp"
 		if e.info.Sharded {
-			advice = "grant the action inprog on the cluster"
+			advice = "grant the action inprog on the cluster, as in docs/security.md"
 		}
 		return warning("cannot list this user's transactions: "+brief(err), cost+advice)
 	}
@@ -110,7 +110,7 @@ func (e *examination) killSessions(ctx context.Context) Finding {
 	_, _ = rand.Read(id)
 	nobody := bson.A{bson.M{"id": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: id}}}
 	if err := e.ask(ctx, "killSessions", nobody).Err(); err != nil {
-		return warning("not allowed: "+brief(err), cost+"use a deployment that allows killSessions")
+		return warning("not allowed: "+brief(err), cost+"use a deployment that allows killSessions, which Atlas Free and Flex do not")
 	}
 	return ok("orphaned transactions can be ended")
 }

@@ -37,6 +37,7 @@ func startShardedWithLogins(t *testing.T) (string, *mongo.Client) {
 		"--configdb", "config/" + config.Members()[0].Address(), "--bind_ip", "127.0.0.1", "--port", port,
 		"--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"),
 	})...)
+	mongos.Env = localmongo.Environment()
 	testbed.StartProcess(t, mongos)
 	uri := "mongodb://" + address + "/"
 	anonymous := connect(t, uri)
@@ -102,11 +103,23 @@ func TestAShardedClusterWithLogins(t *testing.T) {
 	t.Run("without inprog, doctor asks for it", func(t *testing.T) {
 		expect(t, examine(t, service, "leased"), "killSessions", Warning, "inprog")
 	})
+	t.Run("doctor does not choose the database's primary shard", func(t *testing.T) {
+		expect(t, examine(t, service, "leased"), "commands", Warning, "first start")
+		if count, err := root.Database("config").Collection("databases").CountDocuments(t.Context(), bson.M{"_id": "leased"}); count > 0 || err != nil {
+			t.Errorf("the cluster has %d records of the database: %v", count, err)
+		}
+	})
 	t.Run("with inprog, an abandoned transaction is killed", func(t *testing.T) {
 		runDocumented(t, root, "grantPrivilegesToRole")
 		expectOrphanKilled(t, service)
 		report := examine(t, service, "leased")
 		expect(t, report, "killSessions", OK, "")
+		expect(t, report, "commands", OK, "")
+		expect(t, report, "change streams", OK, "")
+		names, err := root.Database("leased").ListCollectionNames(t.Context(), bson.M{"name": bson.M{"$regex": "^doctor"}})
+		if err != nil || len(names) > 0 {
+			t.Errorf("doctor left %v behind: %v", names, err)
+		}
 		if report.Failed() {
 			t.Errorf("failed: %v", report)
 		}

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -23,6 +25,9 @@ const (
 
 // ttlIndexes looks for anything that would delete a generation.
 func (e *examination) ttlIndexes(ctx context.Context) Finding {
+	if e.unplaced(ctx) {
+		return notTried("listIndexes")
+	}
 	var found, fixes []string
 	for _, collection := range []string{"meta", "leases", "fences"} {
 		indexes, err := e.database.Collection(collection).Indexes().ListSpecifications(ctx)
@@ -43,12 +48,18 @@ func (e *examination) ttlIndexes(ctx context.Context) Finding {
 }
 
 func (e *examination) changeStreams(ctx context.Context) Finding {
-	stream, err := e.database.Collection("leases").Watch(ctx, mongo.Pipeline{})
+	const advice = "instances learn of every change that way; check the user's privileges and the database's name"
+	stream, err := e.database.Collection("leases").Watch(ctx, mongo.Pipeline{}, options.ChangeStream().SetMaxAwaitTime(time.Millisecond))
 	if err != nil {
-		return failure("cannot open one: "+brief(err), "instances learn of every change that way; check the user's privileges and the database's name")
+		return failure("cannot open one: "+brief(err), advice)
 	}
-	_ = stream.Close(ctx)
-	return ok("can be opened")
+	// The first batch came with the opening. Only the second takes a getMore.
+	stream.TryNext(ctx)
+	stream.TryNext(ctx)
+	if err := cmp.Or(stream.Err(), stream.Close(ctx)); err != nil {
+		return failure("cannot read and close one: "+brief(err), advice)
+	}
+	return ok("can be opened and read")
 }
 
 func (e *examination) roundTrip(ctx context.Context) Finding {
