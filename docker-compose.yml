@@ -9,6 +9,9 @@ name: leased
 x-mongo: &mongo
   image: mongo:8.0
   command: [mongod, --replSet, rs0, --bind_ip_all, --wiredTigerCacheSizeGB, "0.5"]
+  environment:
+    # The image sets this to 0, with which MongoDB 8 exits on Linux 6.19 to 7.0.13.
+    GLIBC_TUNABLES: glibc.pthread.rseq=1
   restart: unless-stopped
   healthcheck:
     test: [CMD, mongosh, --quiet, --eval, "db.adminCommand({ping: 1})"]

@@ -37,7 +37,13 @@ func startComposeMongo(t *testing.T, services map[string]composeService) *string
 		pairs = append(pairs, name+":27017", address)
 		_, port, _ := strings.Cut(address, ":")
 		args := slices.DeleteFunc(services[name].Command[1:], func(arg string) bool { return arg == "--bind_ip_all" })
-		testbed.StartProcess(t, exec.Command(mongod, append(args, "--bind_ip=127.0.0.1", "--port", port, "--nounixsocket", "--dbpath", t.TempDir())...))
+		tunables := services[name].Environment["GLIBC_TUNABLES"]
+		if tunables != "glibc.pthread.rseq=1" {
+			t.Errorf("%s would exit on Linux 6.19 to 7.0.13: its GLIBC_TUNABLES is %q", name, tunables)
+		}
+		command := exec.Command(mongod, append(args, "--bind_ip=127.0.0.1", "--port", port, "--nounixsocket", "--dbpath", t.TempDir())...)
+		command.Env = append(command.Environ(), "GLIBC_TUNABLES="+tunables)
+		testbed.StartProcess(t, command)
 	}
 	local := strings.NewReplacer(pairs...)
 

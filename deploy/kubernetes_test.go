@@ -18,7 +18,8 @@ import (
 )
 
 type probe struct {
-	Get struct{ Path, Scheme string } `yaml:"httpGet"`
+	Get   struct{ Path, Scheme string } `yaml:"httpGet"`
+	Delay int                           `yaml:"initialDelaySeconds"`
 }
 
 type pod struct {
@@ -52,6 +53,25 @@ func renderManifests(t *testing.T) (found pod, environment []string) {
 		}
 	}
 	return found, environment
+}
+
+// Readiness is all that every version of Kubernetes waits for between two pods.
+func TestKubernetesGivesClientsTimeToFindEachNewPod(t *testing.T) {
+	t.Parallel()
+	const lookupSeconds = 30
+	rendered, _ := renderManifests(t)
+	if delay := rendered.Containers[0].Readiness.Delay; delay < 2*lookupSeconds {
+		t.Errorf("a new pod can be ready, and the next one stopped, after %d s", delay)
+	}
+	var service struct {
+		Spec struct {
+			PublishesUnready bool `yaml:"publishNotReadyAddresses"`
+		}
+	}
+	must(t, yaml.Unmarshal(read(t, "kubernetes/service.yaml"), &service))
+	if !service.Spec.PublishesUnready {
+		t.Error("clients cannot look a new pod up during that delay")
+	}
 }
 
 func TestKubernetesContainerPassesItsProbes(t *testing.T) {

@@ -6,10 +6,8 @@ metadata:
 spec:
   replicas: 3
   serviceName: leased
+  # A pod that is down must not keep the others from being started.
   podManagementPolicy: Parallel
-  # A new pod has a new address, and gRPC looks a name up at most every 30 s. Clients
-  # must have found one replacement before the next instance goes.
-  minReadySeconds: 60
   selector:
     matchLabels:
       app.kubernetes.io/name: leased
@@ -58,8 +56,13 @@ spec:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 10
             timeoutSeconds: 5
+          # A new pod has a new address, and gRPC looks a name up at most every 30 s. The
+          # delay lets clients find one replacement before a rollout or an eviction takes
+          # the next instance. The pod serves meanwhile: its name resolves while it is unready.
+          # minReadySeconds would not do: before Kubernetes 1.34, Parallel ignores it.
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            initialDelaySeconds: 60
             periodSeconds: 2
             timeoutSeconds: 2
           # No CPU limit: throttling delays renewals.

@@ -88,8 +88,10 @@ func startMongod(t *testing.T, args ...string) string {
 	}
 	address := testbed.FreeAddress(t)
 	_, port, _ := strings.Cut(address, ":")
-	testbed.StartProcess(t, exec.Command(mongod, append(args,
-		"--dbpath", t.TempDir(), "--port", port, "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25")...))
+	command := exec.Command(mongod, append(args,
+		"--dbpath", t.TempDir(), "--port", port, "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25")...)
+	command.Env = localmongo.Environment()
+	testbed.StartProcess(t, command)
 	return address
 }
 

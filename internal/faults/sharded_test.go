@@ -27,9 +27,11 @@ func startSharded(t *testing.T) (router *database, shards []*database) {
 	t.Helper()
 	config := startReplicaSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
 	address := testbed.FreeAddress(t)
-	testbed.StartProcess(t, exec.Command(filepath.Join(filepath.Dir(mongod(t)), "mongos"),
+	mongos := exec.Command(filepath.Join(filepath.Dir(mongod(t)), "mongos"),
 		"--configdb", "config/"+config.servers[0], "--bind_ip", "127.0.0.1", "--port", port(address)[1:],
-		"--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log")))
+		"--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"))
+	mongos.Env = localmongo.Environment()
+	testbed.StartProcess(t, mongos)
 	router = connect(t, "mongodb://"+address+"/")
 	router.servers = []string{address}
 	for _, name := range []string{"left", "right"} {

@@ -140,7 +140,9 @@ func (i installation) attempt(ctx context.Context, source source) (string, error
 	}
 	// A build for another system or processor unpacks well and fails only here.
 	path := filepath.Join(i.dir, relative)
-	if output, err := exec.CommandContext(ctx, path, "--version").CombinedOutput(); err != nil {
+	trial := exec.CommandContext(ctx, path, "--version")
+	trial.Env = Environment()
+	if output, err := trial.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("its mongod does not run here: %w", withOutput(err, output))
 	}
 	return path, os.WriteFile(filepath.Join(i.dir, markerFile), []byte(relative), 0o600)

@@ -108,7 +108,7 @@ func (m *Member) launch() error {
 	defer func() { _ = log.Close() }()
 
 	command := exec.Command(m.options.Mongod, m.arguments()...)
-	command.Env = append(os.Environ(), m.options.Env...)
+	command.Env = append(Environment(), m.options.Env...)
 	command.Stdout, command.Stderr = log, log
 	child, err := tether.Start(command)
 	if err != nil {
