@@ -24,6 +24,7 @@ interface Command {
   value?: string;
   job_key?: string;
   fail?: boolean;
+  ignore_stop?: boolean;
   complete_job?: boolean;
   database: string;
   collection: string;
@@ -89,7 +90,7 @@ async function work(
   const finish = await new Promise<Command>((resolve) => (task.finish = resolve));
   signal.removeEventListener("abort", stopping);
   if (finish.fail) throw new WorkFailed("the work failed");
-  signal.throwIfAborted();
+  if (!finish.ignore_stop) signal.throwIfAborted();
   return finish;
 }
 

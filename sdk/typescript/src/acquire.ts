@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
 import {
-  type LeasedError,
+  LeasedError,
   LeaseHeldError,
   LeaseLostError,
   unavailable,
@@ -28,20 +28,29 @@ const probeTimeoutMs = 2000;
 const handBackMs = 2000;
 const requeueMs = 200;
 
-/** Hears undefined when the service answers, and the error when no instance does. */
-export type ContactListener = (error: LeasedError | undefined) => void;
+/** Short waits cost no read, and a standby makes fewer than a holder makes renewals. */
+const firstStateReadMs = 1000;
+const stateReadIntervalMs = 10_000;
+
+/** Hears how a wait is going. */
+export interface WaitListener {
+  /** Gets undefined when the service answers, and the error when no instance does. */
+  onContact?: (error: LeasedError | undefined) => void;
+  /** Gets LEASE_DISABLED each time that the lease is seen to be disabled. */
+  onDisabled?: (refusal: LeasedError) => void;
+}
 
 export async function acquire(
   transport: Transport,
   name: string,
   options: AcquireOptions,
-  onContact: ContactListener = () => undefined,
+  listener: WaitListener = {},
 ): Promise<Tenure> {
   checkAcquire(name, options);
   const waitUntil = now() + (options.waitMs ?? 0);
   for (;;) {
     try {
-      return await acquireOnce(transport, name, options, waitUntil, onContact);
+      return await acquireOnce(transport, name, options, waitUntil, listener);
     } catch (error) {
       if (error instanceof LeaseHeldError && waitUntil === Infinity) {
         // The service ends a wait at the call's deadline, which a proxy may have set.
@@ -60,7 +69,7 @@ async function acquireOnce(
   name: string,
   options: AcquireOptions,
   waitUntil: number,
-  onContact: ContactListener,
+  listener: WaitListener,
 ): Promise<Tenure> {
   const { signal } = options;
   signal?.throwIfAborted();
@@ -73,14 +82,15 @@ async function acquireOnce(
     value: options.value ?? "",
     lockDelay: toDuration(options.lockDelayMs ?? 0),
     jobKey: options.jobKey ?? "",
+    nonce: "",
   };
   const sentAt = now();
   const giveUpAt = Math.max(waitUntil, sentAt + transport.retryForMs);
-  const retry = { until: () => giveUpAt, signal, onFailure: onContact };
+  const retry = { until: () => giveUpAt, signal, onFailure: listener.onContact };
   let grant: Grant | undefined;
   try {
     grant = await transport.retry(name, retry, (instance, stop) =>
-      queue(instance, request, clamp(waitUntil - now(), 0, longestWaitMs), stop, onContact),
+      queue(instance, request, clamp(waitUntil - now(), 0, longestWaitMs), stop, listener),
     );
     const tenure = new Tenure(transport, grant, sentAt, options.guardMs);
     await tenure.start(signal);
@@ -98,10 +108,12 @@ async function queue(
   request: AcquireRequest,
   waitMs: number,
   signal: AbortSignal,
-  onContact: ContactListener,
+  listener: WaitListener,
 ): Promise<Grant> {
   const scope = new Scope(signal);
-  if (waitMs > 0) void probe(instance, scope, onContact);
+  if (waitMs > 0) void probe(instance, scope, listener);
+  if (listener.onDisabled)
+    void followDisabled(instance, request.name, scope.signal, listener.onDisabled);
   try {
     const { lease } = await instance.call(
       LeaseServiceService.acquire,
@@ -116,15 +128,38 @@ async function queue(
 }
 
 /** A queue is as silent as a frozen instance. This tells them apart, and aborts for the latter. */
-async function probe(instance: Instance, scope: Scope, onContact: ContactListener): Promise<void> {
+async function probe(instance: Instance, scope: Scope, listener: WaitListener): Promise<void> {
   try {
     while (await instance.call(healthCheck, undefined, probeTimeoutMs, scope.signal)) {
-      if (!scope.signal.aborted) onContact(undefined);
+      if (!scope.signal.aborted) listener.onContact?.(undefined);
       await sleep(jitter(probeIntervalMs), scope.signal);
     }
     scope.abort(unavailable(`${instance.address} is draining or cannot reach MongoDB`));
   } catch (error) {
     scope.abort(error);
+  }
+}
+
+/** A waiter stays queued while the lease is disabled, so only the lease's state shows that. */
+async function followDisabled(
+  instance: Instance,
+  name: string,
+  signal: AbortSignal,
+  onDisabled: (refusal: LeasedError) => void,
+): Promise<void> {
+  for (let delayMs = firstStateReadMs; !signal.aborted; delayMs = stateReadIntervalMs) {
+    await sleep(jitter(delayMs), signal);
+    try {
+      const { state } = await instance.call(LeaseServiceService.get, { name }, attemptMs, signal);
+      if (state?.disabled) {
+        const reason = state.disabledReason;
+        const message = `the lease is disabled: ${reason || "no reason was given"}`;
+        onDisabled(new LeasedError("LEASE_DISABLED", message, { reason }));
+      }
+    } catch (error) {
+      // An outage shows in the queued request itself.
+      if (error instanceof LeasedError && error.reason === "NOT_ALLOWED") return;
+    }
   }
 }
 

@@ -1,11 +1,20 @@
 import { acquire } from "./acquire.js";
+import { checkArguments, checkOptions } from "./arguments.js";
 import type { LeaseState } from "./gen/leased/v1/lease.js";
 import { LeaseServiceService, type WatchResponse } from "./gen/leased/v1/lease_service.js";
-import { lead, type LeadOptions, type Work } from "./lead.js";
+import { lead, type LeadOptions, leadOptions, type Work } from "./lead.js";
 import { Lease } from "./lease.js";
-import { type AcquireOptions, checkInt64, checkName, type ClientOptions } from "./options.js";
+import {
+  type AcquireOptions,
+  acquireOptions,
+  checkInt64,
+  checkName,
+  type ClientOptions,
+  clientOptions,
+  tlsOptions,
+} from "./options.js";
 import { required, Transport } from "./transport.js";
-import { watch, type WatchOptions } from "./watch.js";
+import { watch, type WatchOptions, watchOptions } from "./watch.js";
 
 /** A client of one leased service. One is enough for a process. It connects when first used. */
 export class Client implements Disposable {
@@ -13,22 +22,31 @@ export class Client implements Disposable {
 
   /** endpoints holds the HOST:PORT of each instance. */
   constructor(endpoints: readonly string[], options: ClientOptions = {}) {
+    checkArguments("Client", arguments.length, ["endpoints", "options"]);
+    checkOptions("Client", options, clientOptions);
+    const tls: unknown = options.tls;
+    if (tls && tls !== true) checkOptions("tls", tls, tlsOptions);
     this.#transport = new Transport(endpoints, options);
   }
 
   /**
    * Waits for the lease, runs the work, releases, and returns or throws what the work did. Only if
-   * the tenure was lost does it stand again and run the work anew.
+   * the tenure was lost does it stand again and run the work anew. The loss, an error that it drops
+   * and an operator's reason for a wait are reported as process warnings.
    *
    * Work that returns without having been told to stop completes the job key. If that key is
    * already complete, lead throws JobCompletedError.
    */
-  lead<Result>(name: string, work: Work<Result>, options: LeadOptions = {}): Promise<Result> {
+  async lead<Result>(name: string, work: Work<Result>, options: LeadOptions = {}): Promise<Result> {
+    checkArguments("lead", arguments.length, ["name", "work", "options"]);
+    checkOptions("lead", options, leadOptions);
     return lead(this.#transport, name, work, options);
   }
 
   /** Gets a lease that the caller must release, or throws LeaseHeldError once the wait is over. */
   async acquire(name: string, options: AcquireOptions = {}): Promise<Lease> {
+    checkArguments("acquire", arguments.length, ["name", "options"]);
+    checkOptions("acquire", options, acquireOptions);
     return new Lease(await acquire(this.#transport, name, options));
   }
 
@@ -37,11 +55,14 @@ export class Client implements Disposable {
    * where it cannot, a new snapshot begins. Leave the loop or abort the signal to end it.
    */
   watch(options: WatchOptions = {}): AsyncGenerator<WatchResponse, void> {
+    checkArguments("watch", arguments.length, ["options"]);
+    checkOptions("watch", options, watchOptions);
     return watch(this.#transport, options);
   }
 
-  /** Who holds a lease, and who waits for it. */
+  /** Who holds a lease, who waits for it, and who is banned from it. */
   async get(name: string): Promise<LeaseState> {
+    checkArguments("get", arguments.length, ["name"]);
     checkName(name);
     const { state } = await this.#transport.call(LeaseServiceService.get, { name });
     return required(state, "state");
@@ -49,6 +70,7 @@ export class Client implements Disposable {
 
   /** Whether a tenure was current at some moment during the call. */
   async check(name: string, generation: bigint): Promise<boolean> {
+    checkArguments("check", arguments.length, ["name", "generation"]);
     checkName(name);
     checkInt64("generation", generation);
     return (await this.#transport.call(LeaseServiceService.check, { name, generation })).current;

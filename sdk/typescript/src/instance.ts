@@ -1,15 +1,17 @@
 // The connections to one leased process.
 
-import { isIPv4 } from "node:net";
+import { isIP, isIPv4 } from "node:net";
+import { checkServerIdentity } from "node:tls";
 
 import * as grpc from "@grpc/grpc-js";
 
-import { invalidField } from "./errors.js";
+import { invalidField, unavailable } from "./errors.js";
 import {
   LeaseServiceService,
   type WatchRequest,
   type WatchResponse,
 } from "./gen/leased/v1/lease_service.js";
+import { Monitor, probeMs } from "./monitor.js";
 import type { ClientOptions } from "./options.js";
 import { fromStatus } from "./status.js";
 import { now } from "./time.js";
@@ -25,6 +27,12 @@ export interface Method<Request, Response> {
  * has gone silent, and never gives up on a handshake.
  */
 const redialMs = 2000;
+
+/**
+ * gRPC always sends a TLS server name, and Node 25 refuses an IP address as one. This stands in for
+ * it, and the certificate is still checked against the address.
+ */
+const noServerName = "leased.invalid";
 
 const channelOptions: grpc.ChannelOptions = {
   // gRPC's own reconnect backoff grows to two minutes, far past a TTL.
@@ -54,6 +62,7 @@ export class Instance {
   readonly #connections = new Map<"control" | "data", { client: grpc.Client; madeAt: number }>();
   readonly #credentials: grpc.ChannelCredentials;
   readonly #options: grpc.ChannelOptions;
+  readonly #monitor = new Monitor(() => this.#isSilent());
 
   constructor(
     readonly address: string,
@@ -75,7 +84,9 @@ export class Instance {
       }
       this.#metadata.set("authorization", `Bearer ${credential}`);
     }
-    this.#credentials = channelCredentials(tls);
+    const bareHost = host.replace(/^\[|\]$/g, "");
+    if (tls && isIP(bareHost)) this.#options["grpc.ssl_target_name_override"] = noServerName;
+    this.#credentials = channelCredentials(tls, bareHost);
   }
 
   /** Makes one attempt. It throws the signal's reason, or a LeasedError. */
@@ -103,6 +114,10 @@ export class Instance {
         );
         call.cancel();
       };
+      const abandon = (): void => {
+        reject(unavailable(`no answer from ${this.address}, not even to a health check`));
+        call.cancel();
+      };
       const call = client.makeUnaryRequest(
         method.path,
         method.requestSerialize,
@@ -112,12 +127,15 @@ export class Instance {
         (error, response) => {
           clearTimeout(timer);
           signal.removeEventListener("abort", cancel);
+          this.#monitor.remove(abandon);
+          if (!error) this.#monitor.answered();
           if (error) reject(fromStatus(error, this.address));
           else resolve(response as Response);
         },
       );
       const timer = timeoutMs < 2 ** 31 ? setTimeout(expire, timeoutMs) : undefined;
       signal.addEventListener("abort", cancel);
+      this.#monitor.add(abandon);
     });
   }
 
@@ -136,6 +154,34 @@ export class Instance {
     for (const { client } of this.#connections.values()) client.close();
   }
 
+  /** Whether a health check goes unanswered. A connection that is being made may just be slow. */
+  async #isSilent(): Promise<boolean> {
+    const client = [...this.#connections.values()]
+      .map((connection) => connection.client)
+      .find(
+        (made) => made.getChannel().getConnectivityState(false) === grpc.connectivityState.READY,
+      );
+    if (!client) return false;
+    const { path, requestSerialize, responseDeserialize } = healthCheck;
+    return new Promise((resolve) => {
+      const call = client.makeUnaryRequest(
+        path,
+        requestSerialize,
+        responseDeserialize,
+        undefined,
+        (error) => {
+          clearTimeout(timer);
+          if (!error) this.#monitor.answered();
+          resolve(false);
+        },
+      );
+      const timer = setTimeout(() => {
+        resolve(true);
+        call.cancel();
+      }, probeMs);
+    });
+  }
+
   #connect(lane: "control" | "data"): grpc.Client {
     const current = this.#connections.get(lane);
     if (current && this.failedAt < current.madeAt + redialMs) return current.client;
@@ -147,7 +193,7 @@ export class Instance {
   }
 }
 
-function channelCredentials(tls: ClientOptions["tls"]): grpc.ChannelCredentials {
+function channelCredentials(tls: ClientOptions["tls"], host: string): grpc.ChannelCredentials {
   if (!tls) return grpc.credentials.createInsecure();
   const [ca, key, cert] = [tls.ca, tls.key, tls.cert].map((pem) => {
     if (pem === undefined) return null;
@@ -157,7 +203,9 @@ function channelCredentials(tls: ClientOptions["tls"]): grpc.ChannelCredentials 
     return bytes;
   });
   try {
-    return grpc.credentials.createSsl(ca, key, cert);
+    return grpc.credentials.createSsl(ca, key, cert, {
+      checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+    });
   } catch (error) {
     throw invalidField("tls", `cannot be used: ${String(error)}`, error);
   }

@@ -1,16 +1,27 @@
 // Stands for election until the work has run to its end.
 
+import { types } from "node:util";
+
 import { acquire } from "./acquire.js";
-import { invalidField, isTransient, type LeasedError, LeaseLostError } from "./errors.js";
+import type { OptionNames } from "./arguments.js";
+import { invalidField, isTransient, LeasedError, LeaseLostError } from "./errors.js";
 import { Lease } from "./lease.js";
-import type { LeaseOptions } from "./options.js";
+import { type LeaseOptions, leaseOptions } from "./options.js";
 import { refreshOnRead, Scope } from "./signals.js";
 import type { Tenure } from "./tenure.js";
-import { jitter, sleep } from "./time.js";
+import { jitter, now, sleep } from "./time.js";
 import type { Transport } from "./transport.js";
+import { warn } from "./warn.js";
 
-/** Gives a healthier standby the first try after a loss. */
-const pauseMs = 250;
+/**
+ * The pause after a loss gives a healthier standby the first try. It doubles with each loss, so that
+ * work which always outlasts its lease does not spin, and starts afresh after a steady tenure.
+ */
+const firstBackoffMs = 500;
+const longestBackoffMs = 30_000;
+const steadyTenureMs = 60_000;
+/** A banned holder asks again at this interval, because an operator can lift a ban early. */
+const banRetryMs = 5000;
 
 /** "unreachable" means that no instance answers, so it is not known whether anyone leads. */
 export type Status = "standby" | "leading" | "unreachable" | "idle";
@@ -25,6 +36,12 @@ export interface LeadOptions extends LeaseOptions {
   onStatus?: (status: Status, cause?: LeasedError) => void;
 }
 
+export const leadOptions: OptionNames<LeadOptions> = {
+  ...leaseOptions,
+  signal: true,
+  onStatus: true,
+};
+
 type Report = NonNullable<LeadOptions["onStatus"]>;
 
 export async function lead<Result>(
@@ -33,26 +50,60 @@ export async function lead<Result>(
   work: Work<Result>,
   options: LeadOptions,
 ): Promise<Result> {
-  if (typeof work !== "function") throw invalidField("work", "must be a function");
-  const report = reporter(options.onStatus);
-  const onContact = (error: LeasedError | undefined): void => {
-    report(error ? "unreachable" : "standby", error);
-  };
+  // Calling a generator runs none of it, and its job would count as done.
+  if (typeof work !== "function" || types.isGeneratorFunction(work)) {
+    throw invalidField("work", "must be a function, and not a generator");
+  }
+  const report = reporter(name, options.onStatus);
   const scope = new Scope(options.signal, transport.closed);
-  const forever = { ...options, waitMs: Infinity, signal: scope.signal };
   try {
-    for (;;) {
-      const tenure = await acquire(transport, name, forever, onContact).catch((error: unknown) => {
-        if (scope.signal.aborted || !isTransient(error)) throw error;
-        onContact(error);
-      });
-      const outcome = tenure && (await serve(tenure, work, scope.signal, report));
+    for (let backoffMs = firstBackoffMs; ; backoffMs = Math.min(2 * backoffMs, longestBackoffMs)) {
+      const tenure = await stand(transport, name, options, scope.signal, report);
+      const grantedAt = now();
+      const outcome = await serve(tenure, work, scope.signal, report);
       if (outcome) return outcome.result;
-      await sleep(jitter(pauseMs), scope.signal);
+      if (now() - grantedAt >= steadyTenureMs) backoffMs = firstBackoffMs;
+      await sleep(jitter(backoffMs), scope.signal);
     }
   } finally {
     scope.close();
     report("idle");
+  }
+}
+
+/** Waits for the next tenure, through outages and bans. It gives each of an operator's reasons once. */
+async function stand(
+  transport: Transport,
+  name: string,
+  options: LeaseOptions,
+  signal: AbortSignal,
+  report: Report,
+): Promise<Tenure> {
+  const said = new Set<string>();
+  const onDisabled = (refusal: LeasedError): void => {
+    if (!said.has(refusal.message)) warn(name, "still waiting", refusal);
+    said.add(refusal.message);
+  };
+  const onContact = (error: LeasedError | undefined): void => {
+    report(error ? "unreachable" : "standby", error);
+  };
+  const forever = { ...options, waitMs: Infinity, signal };
+  for (;;) {
+    try {
+      return await acquire(transport, name, forever, { onContact, onDisabled });
+    } catch (error) {
+      if (signal.aborted || !(error instanceof LeasedError)) throw error;
+      if (["HOLDER_BANNED", "LEASE_DISABLED"].includes(error.reason)) {
+        onContact(undefined);
+        onDisabled(error);
+        await sleep(jitter(banRetryMs), signal);
+      } else if (isTransient(error)) {
+        onContact(error);
+        await sleep(jitter(firstBackoffMs), signal);
+      } else {
+        throw error as LeasedError;
+      }
+    }
   }
 }
 
@@ -90,23 +141,32 @@ async function serve<Result>(
     );
   } catch (error) {
     if (!tenure.lost) throw error;
+    const interrupted =
+      error instanceof LeaseLostError || (error instanceof Error && error.name === "AbortError");
+    if (!interrupted) warn(lease.name, "the work failed after it was told to stop", error);
     return undefined;
   } finally {
     // The work's outcome matters more than this one: an unreleased lease lapses by itself.
-    await lease.release().catch(() => undefined);
+    await lease.release().catch((error: unknown) => {
+      warn(lease.name, "was not released, and will lapse", error);
+    });
     scope.close();
   }
 }
 
-function reporter(listener: Report | undefined): Report {
+function reporter(name: string, listener: Report | undefined): Report {
+  if (listener !== undefined && typeof listener !== "function") {
+    throw invalidField("onStatus", "must be a function");
+  }
   let last: Status | undefined;
   return (status, cause) => {
     if (status === last) return;
     last = status;
+    if (cause) warn(name, status, cause);
     try {
       listener?.(status, cause);
     } catch (error) {
-      process.emitWarning(`onStatus threw ${String(error)}`);
+      warn(name, "onStatus threw", error);
     }
   };
 }

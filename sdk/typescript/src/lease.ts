@@ -1,17 +1,21 @@
+import { checkArguments, checkFlag, checkOptions, type OptionNames } from "./arguments.js";
 import { commit } from "./commit.js";
 import { invalidField, isTransient } from "./errors.js";
 import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
-import type { Operation, OperationResult } from "./operations.js";
+import { isOperation, type Operation, type OperationResult } from "./operations.js";
 import { checkValue } from "./options.js";
 import type { Tenure } from "./tenure.js";
 import { clamp } from "./time.js";
 import { attemptMs } from "./transport.js";
+import { warn } from "./warn.js";
 import { write } from "./write.js";
 
 export interface CompleteOptions {
   /** Also completes the tenure's job key, atomically. */
   completeJob?: boolean;
 }
+
+const completeOptions: OptionNames<CompleteOptions> = { completeJob: true };
 
 /** One tenure. It renews itself, and keeps the process alive, until it is released or lost. */
 export class Lease implements AsyncDisposable {
@@ -50,11 +54,16 @@ export class Lease implements AsyncDisposable {
     operations: Operation | readonly Operation[],
     options: CompleteOptions = {},
   ): Promise<OperationResult[]> {
-    return write(this.#tenure, [operations].flat(), this.#completes(options));
+    if ([options].flat().some(isOperation)) {
+      throw invalidField("options", "of write is an operation: pass several as one array, [a, b]");
+    }
+    checkArguments("write", arguments.length, ["operations", "options"]);
+    return write(this.#tenure, [operations].flat(), this.#completes("write", options));
   }
 
   /** Changes what the tenure advertises, and returns once this value or a later one is stored. */
   async setValue(value: string): Promise<void> {
+    checkArguments("setValue", arguments.length, ["value"]);
     checkValue(value);
     await this.#tenure.setValue(value);
   }
@@ -65,7 +74,8 @@ export class Lease implements AsyncDisposable {
    * and UnavailableError that it may be.
    */
   async release(options: CompleteOptions = {}): Promise<void> {
-    const completeJob = this.#completes(options);
+    checkArguments("release", arguments.length, ["options"]);
+    const completeJob = this.#completes("release", options);
     if (this.#released && !completeJob) return;
     // Past its deadline the lease is about to lapse anyway.
     const withinMs = clamp(this.timeLeftMs, 2000, 5000);
@@ -85,10 +95,13 @@ export class Lease implements AsyncDisposable {
       await this.release();
     } catch (error) {
       if (!isTransient(error) && !this.#tenure.transport.closed.aborted) throw error;
+      warn(this.name, "was not released, and will lapse", error);
     }
   }
 
-  #completes({ completeJob = false }: CompleteOptions): boolean {
+  #completes(method: string, options: CompleteOptions): boolean {
+    checkOptions(method, options, completeOptions);
+    const completeJob = checkFlag("complete_job", options.completeJob);
     if (completeJob && !this.#tenure.grant.jobKey) {
       throw invalidField("complete_job", "needs a lease that was acquired with a job key");
     }

@@ -2,6 +2,7 @@
 
 import { deserialize, type Document, serialize } from "bson";
 
+import { checkArguments, checkFlag, checkOptions, type OptionNames } from "./arguments.js";
 import { invalidField } from "./errors.js";
 import type * as proto from "./gen/leased/v1/operation.js";
 
@@ -27,23 +28,30 @@ export interface OperationResult {
   id?: unknown;
 }
 
+const matchOptions: OptionNames<MatchOptions> = { expectMatched: true };
+const replaceOptions: OptionNames<ReplaceOptions> = { ...matchOptions, upsert: true };
+
 /** Makes operations on one collection, for Lease.write. It does no I/O. */
 export class FencedCollection {
   constructor(
     readonly database: string,
     readonly name: string,
   ) {
+    checkArguments("FencedCollection", arguments.length, ["database", "name"]);
     if (!database) throw invalidField("database", "is required");
     if (!name) throw invalidField("collection", "is required");
   }
 
   /** A document without an _id gets an ObjectId. */
   insert(document: Document): Operation {
+    checkArguments("insert", arguments.length, ["document"]);
     return this.#operation({ insert: { document: encode("document", document) } }, {});
   }
 
   /** update is a document of operators or an array of pipeline stages. */
   update(filter: Document, update: Document | Document[], options: ReplaceOptions = {}): Operation {
+    checkArguments("update", arguments.length, ["filter", "update", "options"]);
+    checkOptions("update", options, replaceOptions);
     return this.#update(filter, update, false, options);
   }
 
@@ -52,23 +60,31 @@ export class FencedCollection {
     update: Document | Document[],
     options: ReplaceOptions = {},
   ): Operation {
+    checkArguments("updateMany", arguments.length, ["filter", "update", "options"]);
+    checkOptions("updateMany", options, replaceOptions);
     return this.#update(filter, update, true, options);
   }
 
   replace(filter: Document, replacement: Document, options: ReplaceOptions = {}): Operation {
+    checkArguments("replace", arguments.length, ["filter", "replacement", "options"]);
+    checkOptions("replace", options, replaceOptions);
     const replace = {
       filter: encode("filter", filter),
       replacement: encode("replacement", replacement),
-      upsert: options.upsert ?? false,
+      upsert: checkFlag("upsert", options.upsert),
     };
     return this.#operation({ replace }, options);
   }
 
   delete(filter: Document, options: MatchOptions = {}): Operation {
+    checkArguments("delete", arguments.length, ["filter", "options"]);
+    checkOptions("delete", options, matchOptions);
     return this.#operation({ delete: { filter: encode("filter", filter), many: false } }, options);
   }
 
   deleteMany(filter: Document, options: MatchOptions = {}): Operation {
+    checkArguments("deleteMany", arguments.length, ["filter", "options"]);
+    checkOptions("deleteMany", options, matchOptions);
     return this.#operation({ delete: { filter: encode("filter", filter), many: true } }, options);
   }
 
@@ -84,7 +100,7 @@ export class FencedCollection {
       update: stages ? undefined : encode("update", change),
       pipeline: stages?.map((stage) => encode("pipeline", stage)) ?? [],
       many,
-      upsert: options.upsert ?? false,
+      upsert: checkFlag("upsert", options.upsert),
     };
     return this.#operation({ update }, options);
   }
@@ -97,6 +113,10 @@ export class FencedCollection {
     }
     return { ...operation, expectMatched: BigInt(expectMatched) };
   }
+}
+
+export function isOperation(value: unknown): boolean {
+  return typeof value === "object" && value !== null && "collection" in value;
 }
 
 export function decodeResult(result: proto.OperationResult): OperationResult {

@@ -1,5 +1,6 @@
 // What callers may set, and the checks that spare them a round trip to learn of a mistake.
 
+import type { OptionNames } from "./arguments.js";
 import { invalidField } from "./errors.js";
 
 /** PEM text, not paths. */
@@ -44,6 +45,26 @@ export interface AcquireOptions extends LeaseOptions {
   /** Cancels the wait. It has no effect on a lease that has been returned. */
   signal?: AbortSignal;
 }
+
+export const tlsOptions: OptionNames<TlsOptions> = { ca: true, cert: true, key: true };
+export const clientOptions: OptionNames<ClientOptions> = {
+  tls: true,
+  credential: true,
+  retryForMs: true,
+};
+export const leaseOptions: OptionNames<LeaseOptions> = {
+  holder: true,
+  ttlMs: true,
+  guardMs: true,
+  value: true,
+  lockDelayMs: true,
+  jobKey: true,
+};
+export const acquireOptions: OptionNames<AcquireOptions> = {
+  ...leaseOptions,
+  waitMs: true,
+  signal: true,
+};
 
 export const defaultTtlMs = 30_000;
 

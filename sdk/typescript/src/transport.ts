@@ -25,7 +25,7 @@ export interface Retry {
   until: () => number;
   signal?: AbortSignal | undefined;
   /** Hears of each transient failure, once every instance has had its turn. */
-  onFailure?: (error: LeasedError) => void;
+  onFailure?: ((error: LeasedError) => void) | undefined;
 }
 
 export class Transport {

@@ -2,6 +2,7 @@
 
 import type { StatusObject } from "@grpc/grpc-js";
 
+import type { OptionNames } from "./arguments.js";
 import { invalidField, isTransient, type LeasedError, unavailable } from "./errors.js";
 import { EventType, type WatchRequest, type WatchResponse } from "./gen/leased/v1/lease_service.js";
 import type { Instance } from "./instance.js";
@@ -21,6 +22,13 @@ export interface WatchOptions {
   cursor?: string;
   signal?: AbortSignal;
 }
+
+export const watchOptions: OptionNames<WatchOptions> = {
+  name: true,
+  prefix: true,
+  cursor: true,
+  signal: true,
+};
 
 export async function* watch(
   transport: Transport,

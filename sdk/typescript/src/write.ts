@@ -5,7 +5,7 @@ import { randomUUID } from "node:crypto";
 import { commit } from "./commit.js";
 import { invalidField, LeaseLostError } from "./errors.js";
 import { FencedWriteRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
-import { decodeResult, type Operation, type OperationResult } from "./operations.js";
+import { decodeResult, isOperation, type Operation, type OperationResult } from "./operations.js";
 import type { Tenure } from "./tenure.js";
 
 /** A write may run for 5 s, after 3 s behind a dead instance's transaction. */
@@ -44,7 +44,7 @@ function encode(request: FencedWriteRequest): Buffer {
   if (count < 1 || count > 1024) {
     throw invalidField("operations", `must number from 1 to 1024, not ${count}`);
   }
-  if (!request.operations.every((operation?: Partial<Operation>) => operation?.collection)) {
+  if (!request.operations.every(isOperation)) {
     throw invalidField("operations", "must be made by a FencedCollection");
   }
   const bytes = Buffer.from(FencedWriteRequest.encode(request).finish());

@@ -52,6 +52,61 @@ test("bad input is refused by field before anything is sent", async (t) => {
   assert.equal(service.write.requests.length, 0);
 });
 
+test("an argument that would be dropped is refused by name before anything is sent", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job", { jobKey: "today" });
+  const insert = payments.insert({});
+  const { signal } = new AbortController();
+  const work = (): void => undefined;
+  // The calls are made as from plain JavaScript.
+  const cases: [string, object, string, ...unknown[]][] = [
+    ["options", lease, "write", insert, insert],
+    ["options", lease, "write", [insert], [insert]],
+    ["arguments[2]", lease, "write", insert, {}, insert],
+    ["complete_job", lease, "write", insert, { complete_job: true }],
+    ["complete_job", lease, "write", insert, { completeJob: "false" }],
+    ["expectMatched", lease, "write", insert, { expectMatched: 1 }],
+    ["options", lease, "release", true],
+    ["arguments[1]", lease, "setValue", "a", "b"],
+    ["expect_matched", payments, "update", {}, { $set: {} }, { expect_matched: 1 }],
+    ["sort", payments, "update", {}, { $set: {} }, { sort: { at: 1 } }],
+    ["arrayFilters", payments, "updateMany", {}, { $set: {} }, { arrayFilters: [] }],
+    ["upsert", payments, "replace", {}, {}, { upsert: "false" }],
+    ["upsert", payments, "delete", {}, { upsert: true }],
+    ["limit", payments, "deleteMany", {}, { limit: 1 }],
+    ["arguments[1]", payments, "insert", {}, {}],
+    ["job_key", client, "lead", "job", work, { job_key: "x" }],
+    ["waitMs", client, "lead", "job", work, { waitMs: 0 }],
+    ["options", client, "lead", "job", work, signal],
+    ["onStatus", client, "lead", "job", work, { onStatus: "log" }],
+    [
+      "work",
+      client,
+      "lead",
+      "job",
+      function* () {
+        yield;
+      },
+    ],
+    ["ttl", client, "acquire", "job", { ttl: 5000 }],
+    ["options", client, "acquire", "job", 5000],
+    ["options", client, "watch", "job"],
+    ["arguments[1]", client, "get", "job", { signal }],
+    ["arguments[2]", client, "check", "job", 1n, { signal }],
+    ["token", Reflect, "construct", Client, [["localhost:7420"], { token: "secret" }]],
+    ["caFile", Reflect, "construct", Client, [["localhost:7420"], { tls: { caFile: "ca.pem" } }]],
+  ];
+  for (const [field, target, method, ...given] of cases) {
+    const call = (): unknown =>
+      Reflect.apply(Reflect.get(target, method) as () => unknown, target, given);
+    const expected = { name: "InvalidFieldError", field };
+    await assert.rejects(Promise.resolve().then(call), expected, `${field} in ${method}`);
+  }
+  assert.equal(lease.held, true);
+  assert.equal(service.acquire.requests.length, 1);
+  assert.equal(service.write.requests.length, 0);
+});
+
 test("an undefined value does not widen a filter to every document", () => {
   const filter = payments.deleteMany({ _id: undefined }).delete?.filter?.bson;
   assert.ok(filter);

@@ -90,6 +90,16 @@ test("a write is not sent again after the machine slept", async (t) => {
   assert.equal(service.write.requests.length, 1);
 });
 
+test("a refusal that comes after the receipt may have expired is distrusted", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("job");
+  service.write.next.push(refusal("STORE_UNAVAILABLE"), refusal("DUPLICATE_KEY"));
+  const start = Date.now();
+  t.mock.method(Date, "now", () => start + (service.write.requests.length < 2 ? 0 : 600_000));
+  await assert.rejects(lease.write(insert), UnavailableError);
+  assert.equal(service.write.requests.length, 2);
+});
+
 test("a denied retry leaves a job's completion unknown", async (t) => {
   const { service, client } = await setUp(t);
   const lease = await client.acquire("job", { jobKey: "today" });
