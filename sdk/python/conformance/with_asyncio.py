@@ -34,9 +34,11 @@ class Call:
             while not self.finish.done():
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.shield(self.finish)
-            raise
+            finish = self.finish.result()
+            if not finish.get("fail") and not finish.get("ignore_stop"):
+                raise
         if finish.get("fail"):
-            raise WorkFailedError
+            raise WorkFailedError("the work failed")
         return finish
 
 

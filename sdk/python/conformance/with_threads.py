@@ -28,9 +28,10 @@ class Call:
             emit_error(self.command, "stopping", error)
             while self.finish is None:
                 time.sleep(0.01)
-            raise
+            if not self.finish.get("fail") and not self.finish.get("ignore_stop"):
+                raise
         if self.finish.get("fail"):
-            raise WorkFailedError
+            raise WorkFailedError("the work failed")
         return self.finish
 
 

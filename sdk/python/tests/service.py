@@ -13,6 +13,7 @@ import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
+from leased.v1 import lease_pb2
 from leased.v1 import lease_service_pb2 as api
 from leased.v1.lease_service_pb2_grpc import add_LeaseServiceServicer_to_server
 
@@ -51,6 +52,7 @@ class Service:
     def __init__(self) -> None:
         self.script: dict[str, list[Step]] = {}
         self.streams: list[list[api.WatchResponse]] = []
+        self.state = lease_pb2.LeaseState()
         self.renew_after = 0.05
         self.valid_for = 60.0
         self._calls: list[tuple[str, Any]] = []
@@ -70,6 +72,8 @@ class Service:
                 steps.pop(0)(context)
             if method == "Watch":
                 return self._stream(context)
+            if method == "Get":
+                return api.GetResponse(state=self.state)
             response = getattr(api, f"{method}Response")()
             if method in ("Acquire", "Renew"):
                 response.lease.generation = len(self.requests("Acquire"))

@@ -1,5 +1,6 @@
 import socket
 import uuid
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -54,6 +55,7 @@ def test_bad_terms_never_reach_the_service(
         ({"tls_key": "secret"}, "tls_cert"),
         ({"credential": "a secret"}, "credential"),
         ({"endpoints": "leased.invalid:7420", "credential": "secret"}, "credential"),
+        ({"tls": "ca.pem"}, "tls"),
         ({"retry_for": 301}, "retry_for"),
     ],
 )
@@ -114,6 +116,26 @@ def test_async_work_is_refused_before_the_lease_is_taken(service: Service, clien
 
     with pytest.raises(leased.InvalidFieldError, match="aio"):
         _ = client.lead("a", work)
+    assert service.requests("Acquire") == []
+
+
+def test_a_flag_is_not_true_by_accident(service: Service, client: leased.Client) -> None:
+    no: Any = "false"
+    with client.acquire("a", job_key="today") as lease:
+        with pytest.raises(leased.InvalidFieldError, match="many"):
+            lease.write(leased.Delete("bank", "payments", {}, many=no))
+        with pytest.raises(leased.InvalidFieldError, match="complete_job"):
+            lease.release(complete_job=no)
+    assert service.requests("FencedWrite") == []
+
+
+def test_a_generator_is_not_taken_for_finished_work(service: Service, client: leased.Client) -> None:
+    def work(lease: leased.Lease) -> Iterator[None]:
+        lease.check()
+        yield
+
+    with pytest.raises(leased.InvalidFieldError, match="generator"):
+        client.lead("a", work, job_key="today")
     assert service.requests("Acquire") == []
 
 

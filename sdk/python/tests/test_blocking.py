@@ -3,6 +3,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
 from typing import Any
 
 import grpc
@@ -191,6 +192,28 @@ def test_a_write_is_not_sent_again_after_the_machine_slept(
     with client.acquire("a") as lease, pytest.raises(leased.UnavailableError):
         lease.write(INSERT)
     assert len(service.requests("FencedWrite")) == 1
+
+
+def test_a_refusal_after_the_receipt_may_have_expired_is_distrusted(
+    service: Service, client: leased.Client, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def refuse_late(context: grpc.ServicerContext) -> None:
+        wall = time.time
+        monkeypatch.setattr(time, "time", lambda: wall() + 600)
+        refuse("DUPLICATE_KEY")(context)
+
+    service.script["FencedWrite"] = [refuse("STORE_UNAVAILABLE"), refuse_late]
+    with client.acquire("a") as lease, pytest.raises(leased.UnavailableError):
+        lease.write(INSERT)
+    assert len(service.requests("FencedWrite")) == 2
+
+
+def test_get_shows_the_operators_reasons(service: Service, client: leased.Client) -> None:
+    service.state.disabled_reason = "moving"
+    service.state.bans.add(holder="host:1", reason="bad disk").until.FromSeconds(1_800_000_000)
+    state = client.get("a")
+    assert state.disabled_reason == "moving"
+    assert state.bans == (leased.Ban("host:1", "bad disk", datetime(2027, 1, 15, 8, tzinfo=timezone.utc)),)
 
 
 def test_a_denied_retry_leaves_a_completion_unknown(service: Service, client: leased.Client) -> None:

@@ -29,10 +29,11 @@ from leased._errors import (
 )
 from leased._fields import FOREVER
 from leased._operations import Delete, Insert, Operation, OperationResult, Replace, Update
-from leased._state import EndReason, Event, EventType, LeaseState, Status, Tenure
+from leased._state import Ban, EndReason, Event, EventType, LeaseState, Status, Tenure
 
 __all__ = [
     "FOREVER",
+    "Ban",
     "Client",
     "ClosedError",
     "Delete",

@@ -108,6 +108,8 @@ class Client(BaseClient):
         """
         if not callable(work) or inspect.iscoroutinefunction(work):
             raise invalid("work", "must be a plain function; leased.aio.Client takes an async one")
+        if inspect.isgeneratorfunction(work) or inspect.isasyncgenfunction(work):
+            raise invalid("work", "must not be a generator: calling one runs none of it")
         campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
         try:
             while True:
@@ -189,7 +191,7 @@ class Client(BaseClient):
             self._session.unwatch(watch)
 
     def get(self, name: str) -> LeaseState:
-        """Returns who holds a lease and who waits for it."""
+        """Returns who holds a lease, who waits for it and who is banned from it."""
         return _result(self._session.get(name))
 
     def check(self, name: str, generation: int) -> bool:

@@ -1,15 +1,24 @@
 """Asking for a lease: waiting, retrying, and handing back a grant that nobody wants any more."""
 
 import asyncio
-import contextlib
 import random
 import time
 import uuid
+from collections.abc import Callable
 from typing import NoReturn
 
-from leased._errors import ClosedError, LeasedError, LeaseHeldError, LeaseLostError, UnavailableError
+from leased._errors import (
+    ClosedError,
+    HolderBannedError,
+    LeasedError,
+    LeaseDisabledError,
+    LeaseHeldError,
+    LeaseLostError,
+    NotAllowedError,
+    UnavailableError,
+)
 from leased._fields import FOREVER, Terms
-from leased._holding import Holding
+from leased._holding import Holding, log
 from leased._instance import Instance
 from leased._loop import Loop, abandon
 from leased._route import ATTEMPT_LIMIT, Route
@@ -18,10 +27,21 @@ from leased.v1 import lease_service_pb2 as api
 
 # The API has no "forever"; ten years fit every language's durations.
 _LONGEST_WAIT = 10 * 365 * 24 * 3600
-# Lets rivals go first after a loss, and keeps a sick worker from spinning.
-_PAUSE_AFTER_LOSS = (0.1, 0.5)
+_REQUEUE = 0.2
+# The pause after a loss lets rivals go first. It doubles with each loss, so that work which always outlasts
+# its lease does not spin, and starts afresh after a steady tenure.
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30.0
+_STEADY_TENURE = 60.0
+# A banned holder asks again at this interval, because an operator can lift a ban early.
+_BAN_RETRY = 5.0
+# Short waits cost no read, and a standby makes fewer than a holder makes renewals.
+_FIRST_STATE_READ = 1.0
+_STATE_READ_INTERVAL = 10.0
 # Most grants come sooner than this, and so cost no probe.
 _FIRST_PROBE = 0.1
+
+_OnDisabled = Callable[[str], None]
 
 
 class Campaign:
@@ -36,6 +56,8 @@ class Campaign:
         self._attempt_limit = min(max(terms.ttl / 2, 2), ATTEMPT_LIMIT)
         self._asking: asyncio.Task[Holding] | None = None
         self._closed = False
+        self._backoff = _FIRST_BACKOFF
+        self._granted_at = 0.0
 
     @property
     def status(self) -> Status:
@@ -43,32 +65,52 @@ class Campaign:
             return Status.LEADING
         return Status.UNREACHABLE if self._route.unreachable else Status.STANDBY
 
-    async def acquire(self, wait: float) -> Holding:
+    async def acquire(self, wait: float, on_disabled: _OnDisabled | None = None) -> Holding:
         deadline = time.monotonic() + wait
         while True:
             if self._closed:
                 raise ClosedError("the client was closed during the call")
-            self._asking = asyncio.create_task(self._ask(max(deadline - time.monotonic(), 0)))
+            self._asking = asyncio.create_task(self._ask(max(deadline - time.monotonic(), 0), on_disabled))
             try:
                 return await self._asking
             except LeaseHeldError:
                 # The service ends a wait at the call's deadline, which a proxy may have set.
                 if wait != FOREVER:
                     raise
-                await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
+                await _pause(_REQUEUE)
             except LeaseLostError:
                 # The grant lapsed on its way here.
                 if time.monotonic() >= deadline:
                     raise
 
     async def stand(self) -> Holding:
-        """Waits for the next tenure, for as long as it takes."""
+        """Waits for the next tenure, through outages and bans. It logs each of an operator's reasons once."""
         if self.holding:
-            await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
+            await self._back_off()
+        said: set[str] = set()
+
+        def on_disabled(reason: str) -> None:
+            if reason not in said:
+                log.warning("lease %r: still waiting: %s", self.terms.name, reason)
+            said.add(reason)
+
         while True:
-            with contextlib.suppress(UnavailableError):
-                return await self.acquire(FOREVER)
-            await asyncio.sleep(random.uniform(*_PAUSE_AFTER_LOSS))
+            try:
+                holding = await self.acquire(FOREVER, on_disabled)
+            except UnavailableError:
+                await _pause(_REQUEUE)
+            except (HolderBannedError, LeaseDisabledError) as refusal:
+                on_disabled(str(refusal))
+                await _pause(_BAN_RETRY)
+            else:
+                self._granted_at = time.monotonic()
+                return holding
+
+    async def _back_off(self) -> None:
+        if time.monotonic() - self._granted_at >= _STEADY_TENURE:
+            self._backoff = _FIRST_BACKOFF
+        await _pause(self._backoff)
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
 
     def close(self) -> None:
         """Gets no further tenure. The present one is lost, not released: its work may still be running."""
@@ -91,12 +133,14 @@ class Campaign:
         if self._asking:
             await asyncio.wait([self._asking])
 
-    async def _ask(self, wait: float) -> Holding:
+    async def _ask(self, wait: float, on_disabled: _OnDisabled | None) -> Holding:
         request_id = uuid.uuid4().hex
         first_sent = time.monotonic()
         try:
             response = await self._route.retry(
-                lambda instance: self._send(instance, request_id, first_sent + wait - time.monotonic()),
+                lambda instance: self._send(
+                    instance, request_id, first_sent + wait - time.monotonic(), on_disabled
+                ),
                 wait + self._retry_for,
             )
         except (asyncio.CancelledError, UnavailableError):
@@ -111,7 +155,9 @@ class Campaign:
         self.holding = holding
         return holding
 
-    async def _send(self, instance: Instance, request_id: str, wait: float) -> api.AcquireResponse:
+    async def _send(
+        self, instance: Instance, request_id: str, wait: float, on_disabled: _OnDisabled | None = None
+    ) -> api.AcquireResponse:
         request = api.AcquireRequest(
             name=self.terms.name,
             holder=self.terms.holder,
@@ -129,11 +175,12 @@ class Campaign:
         limit = None if wait == _LONGEST_WAIT else wait + self._attempt_limit
         call = asyncio.create_task(instance.call(instance.leases.Acquire, request, limit))
         probes = asyncio.create_task(self._keep_probing(instance))
+        reads = [asyncio.create_task(self._follow_disabled(instance, on_disabled))] if on_disabled else []
         try:
             await asyncio.wait([call, probes], return_when=asyncio.FIRST_COMPLETED)
             return call.result() if call.done() else probes.result()
         finally:
-            abandon([call, probes])
+            abandon([call, probes, *reads])
 
     async def _keep_probing(self, instance: Instance) -> NoReturn:
         """A queue is as silent as a frozen instance. This tells them apart, by raising for the second."""
@@ -142,6 +189,21 @@ class Campaign:
             await instance.probe(self._attempt_limit)
             self._route.answered()
             await asyncio.sleep(self._attempt_limit / 2)
+
+    async def _follow_disabled(self, instance: Instance, on_disabled: _OnDisabled) -> None:
+        """A waiter stays queued while the lease is disabled, so only the lease's state shows that."""
+        request = api.GetRequest(name=self.terms.name)
+        await _pause(_FIRST_STATE_READ)
+        while True:
+            try:
+                state = (await instance.call(instance.leases.Get, request, ATTEMPT_LIMIT)).state
+                if state.disabled:
+                    on_disabled(f"the lease is disabled: {state.disabled_reason or 'no reason was given'}")
+            except NotAllowedError:
+                return
+            except LeasedError:
+                pass  # An outage shows in the queued request itself.
+            await _pause(_STATE_READ_INTERVAL)
 
     async def _hand_back(self, request_id: str) -> None:
         """Replays an abandoned request without its wait, to learn whether it was granted.
@@ -158,3 +220,8 @@ class Campaign:
             except LeasedError:
                 pass
             return
+
+
+async def _pause(seconds: float) -> None:
+    """Is up to a fifth short, so that clients which started together drift apart."""
+    await asyncio.sleep(seconds * random.uniform(0.8, 1))

@@ -86,7 +86,7 @@ class NotAllowedError(LeasedError):
 
 
 class UnavailableError(LeasedError):
-    """No instance answered within retry_for. The outcome is unknown: a write may have applied."""
+    """No instance could serve the call within retry_for. A write that raises this may have applied."""
 
 
 class OverloadedError(UnavailableError):

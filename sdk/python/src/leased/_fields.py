@@ -91,6 +91,13 @@ def check_text(field: str, text: object, limit: float = math.inf) -> str:
     return text
 
 
+def check_flag(field: str, flag: object) -> bool:
+    """Refuses what would only be true by accident, such as "false"."""
+    if flag not in (True, False, None):
+        raise invalid(field, f"must be True or False, not a {type(flag).__name__}")
+    return bool(flag)
+
+
 def check_int64(field: str, number: object, least: int) -> int:
     if isinstance(number, bool) or not isinstance(number, int) or not least <= number < 2**63:
         raise invalid(field, f"must be a 64-bit integer of at least {least}, not {number!r}")

@@ -163,7 +163,9 @@ class Holding:
                 self.check()
                 if self.terms.job_key:
                     await self.release(complete_job=True)
-        except LeaseLostError:
+        except LeaseLostError as error:
+            if not self.was_lost:
+                log.warning("%s lost before its job was completed: %s", self, error)
             self.was_lost = True
             raise
         finally:

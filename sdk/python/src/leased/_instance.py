@@ -16,7 +16,8 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
 from leased import _errors as errors
-from leased._fields import check_text, invalid
+from leased._fields import check_flag, check_text, invalid
+from leased._monitor import PROBE_LIMIT, Monitor
 from leased.v1.lease_service_pb2_grpc import LeaseServiceStub
 
 Request = TypeVar("Request")
@@ -91,29 +92,36 @@ class Instance:
         ]
         self.leases = LeaseServiceStub(self._channels[0])
         self.writes = LeaseServiceStub(self._channels[1])
+        self._health: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        self._health = self._channels[0].unary_unary("/grpc.health.v1.Health/Check")
+        self._monitor = Monitor(self._is_silent)
 
     async def call(
         self, method: "grpc.UnaryUnaryMultiCallable[Request, Response]", request: Request, limit: float | None
     ) -> Response:
         """Sends the request once, and gives up after limit seconds."""
-        loop = asyncio.get_running_loop()
-        done = asyncio.Event()
+        wake = asyncio.Event()
         call = method.future(request, timeout=limit, metadata=self.metadata)
-        call.add_done_callback(lambda _: notify(loop, done.set))
+        with self._monitor.watching(wake):
+            answered = await _wait(call, wake)
+        if not answered:
+            raise errors.UnavailableError(f"{self.endpoint} does not answer, not even a health check")
         try:
-            await done.wait()
-            return call.result()
+            response = call.result()
         except grpc.RpcError as error:
             raise self.translate(error) from None
-        finally:
-            call.cancel()
+        self._monitor.answered()
+        return response
+
+    async def _is_silent(self) -> bool:
+        call = self._health.future(b"", timeout=PROBE_LIMIT)
+        await _wait(call, asyncio.Event())
+        return call.code() is grpc.StatusCode.DEADLINE_EXCEEDED
 
     async def probe(self, limit: float) -> None:
         """Raises UnavailableError unless the instance says that it can serve."""
-        check: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-        check = self._channels[0].unary_unary("/grpc.health.v1.Health/Check")
         try:
-            answer = await self.call(check, b"", limit)
+            answer = await self.call(self._health, b"", limit)
         except errors.UnavailableError:
             raise
         except errors.LeasedError:
@@ -137,6 +145,17 @@ class Instance:
             channel.close()
 
 
+async def _wait(call: "grpc.Future[Response]", wake: asyncio.Event) -> bool:
+    """Returns whether the call ended before something else set wake. If not, it is cancelled."""
+    loop = asyncio.get_running_loop()
+    call.add_done_callback(lambda _: notify(loop, wake.set))
+    try:
+        await wake.wait()
+        return call.done()
+    finally:
+        call.cancel()
+
+
 def notify(loop: asyncio.AbstractEventLoop, function: Callable[[], object]) -> None:
     """Calls function on a loop of another thread, unless that loop is gone and nobody is left to tell."""
     with contextlib.suppress(RuntimeError):
@@ -156,7 +175,7 @@ def connect(
     if (tls_cert is None) != (tls_key is None):
         raise invalid("tls_cert", "and tls_key must be given together")
     credentials = None
-    if tls or tls_ca is not None or tls_cert is not None:
+    if check_flag("tls", tls) or tls_ca is not None or tls_cert is not None:
         credentials = grpc.ssl_channel_credentials(
             _read_pem("tls_ca", tls_ca), _read_pem("tls_key", tls_key), _read_pem("tls_cert", tls_cert)
         )

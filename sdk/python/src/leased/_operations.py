@@ -10,7 +10,7 @@ from bson.codec_options import CodecOptions
 from bson.errors import BSONError
 
 from leased._errors import InvalidFieldError
-from leased._fields import check_int64, check_text, invalid
+from leased._fields import check_flag, check_int64, check_text, invalid
 from leased.v1 import operation_pb2
 from leased.v1.lease_service_pb2 import FencedWriteRequest, FencedWriteResponse
 
@@ -92,7 +92,10 @@ def encode_write(
     if not 1 <= len(operations) <= _MAX_OPERATIONS:
         raise invalid("operations", f"must number from 1 to {_MAX_OPERATIONS}, not {len(operations)}")
     request = FencedWriteRequest(
-        name=name, generation=generation, request_id=uuid.uuid4().hex, complete_job=bool(complete_job)
+        name=name,
+        generation=generation,
+        request_id=uuid.uuid4().hex,
+        complete_job=check_flag("complete_job", complete_job),
     )
     for position, operation in enumerate(operations):
         if not isinstance(operation, Operation):
@@ -145,8 +148,8 @@ def _encode_operation(operation: Operation, codec: CodecOptions[Any]) -> operati
     match operation:
         case Update():
             encoded.update.filter.bson = query
-            encoded.update.many = bool(operation.many)
-            encoded.update.upsert = bool(operation.upsert)
+            encoded.update.many = check_flag("many", operation.many)
+            encoded.update.upsert = check_flag("upsert", operation.upsert)
             if isinstance(operation.update, Sequence):
                 for stage in operation.update:
                     encoded.update.pipeline.add(bson=encode("update", stage))
@@ -155,8 +158,8 @@ def _encode_operation(operation: Operation, codec: CodecOptions[Any]) -> operati
         case Replace():
             encoded.replace.filter.bson = query
             encoded.replace.replacement.bson = encode("replacement", operation.replacement)
-            encoded.replace.upsert = bool(operation.upsert)
+            encoded.replace.upsert = check_flag("upsert", operation.upsert)
         case Delete():
             encoded.delete.filter.bson = query
-            encoded.delete.many = bool(operation.many)
+            encoded.delete.many = check_flag("many", operation.many)
     return encoded

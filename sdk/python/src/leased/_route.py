@@ -52,7 +52,7 @@ class Route:
 
     def answered(self) -> None:
         if self.unreachable:
-            log.info("lease %r: reached the service again", self._name)
+            log.info("lease %r: the service is available again", self._name)
         self._failures = 0
 
     def failed(self, instance: Instance, error: UnavailableError) -> float:
@@ -63,7 +63,7 @@ class Route:
             self._position = (self._position + 1) % len(self._instances)
             self._failures += 1
             if self._failures == len(self._instances):
-                log.warning("lease %r: cannot reach the service, still trying: %s", self._name, error)
+                log.warning("lease %r: the service is unavailable, still trying: %s", self._name, error)
         rounds = min(self._failures // len(self._instances), 10)
         pause = min(_FIRST_PAUSE * 2 ** (rounds - 1), _LONGEST_PAUSE) if rounds else 0
         if isinstance(error, OverloadedError):

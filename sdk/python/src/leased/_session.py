@@ -9,6 +9,7 @@ from bson.int64 import Int64
 
 from leased import _fields
 from leased._campaign import Campaign
+from leased._errors import LeaseLostError, StoppedError
 from leased._fields import DEFAULT_RETRY_FOR, Seconds, Terms
 from leased._holding import Holding, log
 from leased._instance import File, Instance, connect
@@ -207,7 +208,8 @@ class BaseLease:
         return self._session.loop.submit(lambda: self._holding.set_value(value))
 
     def _release(self, complete_job: bool) -> Future[None]:
-        return self._session.loop.submit(lambda: self._holding.release(bool(complete_job)), cleanup=True)
+        complete = _fields.check_flag("complete_job", complete_job)
+        return self._session.loop.submit(lambda: self._holding.release(complete), cleanup=True)
 
     def _conclude(self, finished: bool) -> Future[None]:
         return self._session.loop.submit(lambda: self._holding.conclude(finished), cleanup=True)
@@ -215,5 +217,10 @@ class BaseLease:
     def _stands_again(self, error: BaseException) -> bool:
         """Whether lead should try for another tenure, after work that ended with this error."""
         if self._holding.was_lost:
-            log.debug("the work ended after %s was lost", self._holding, exc_info=error)
+            self._drop(error)
         return self._holding.was_lost
+
+    def _drop(self, error: BaseException) -> None:
+        """Logs an error of the work that lead will not raise, unless it only says that it was stopped."""
+        if not isinstance(error, LeaseLostError | StoppedError):
+            log.warning("%s: the work failed after it was told to stop", self._holding, exc_info=error)

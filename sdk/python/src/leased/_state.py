@@ -55,6 +55,15 @@ class Tenure:
 
 
 @dataclass(frozen=True)
+class Ban:
+    """Keeps one holder label from acquiring a lease."""
+
+    holder: str
+    reason: str
+    until: datetime
+
+
+@dataclass(frozen=True)
 class LeaseState:
     """One name at one moment."""
 
@@ -68,6 +77,9 @@ class LeaseState:
     waiters: tuple[str, ...]
     """The holder labels in the queue, first in line first."""
     disabled: bool
+    disabled_reason: str = ""
+    bans: tuple[Ban, ...] = ()
+    """The bans in force. A watch leaves them out."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +101,8 @@ def decode_state(state: lease_pb2.LeaseState) -> LeaseState:
         end_reason=next((known for known in EndReason if known.value == state.previous.end_reason), None),
         waiters=tuple(waiter.holder for waiter in state.waiters),
         disabled=state.disabled,
+        disabled_reason=state.disabled_reason,
+        bans=tuple(Ban(ban.holder, ban.reason, ban.until.ToDatetime(timezone.utc)) for ban in state.bans),
     )
 
 

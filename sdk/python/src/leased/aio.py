@@ -176,7 +176,7 @@ class Client(BaseClient):
             self._session.unwatch(watch)
 
     async def get(self, name: str) -> LeaseState:
-        """Returns who holds a lease and who waits for it."""
+        """Returns who holds a lease, who waits for it and who is banned from it."""
         return await asyncio.wrap_future(self._session.get(name))
 
     async def check(self, name: str, generation: int) -> bool:
@@ -211,5 +211,8 @@ async def _run(lease: Lease, work: Callable[[Lease], Awaitable[T]]) -> T:
             cancelled = error
             task.cancel()
     if cancelled:
-        raise cancelled from (None if task.cancelled() else task.exception())
+        failure = None if task.cancelled() else task.exception()
+        if failure:
+            lease._drop(failure)
+        raise cancelled from failure
     return task.result()
