@@ -2,8 +2,13 @@ package com.leasedhq.leased;
 
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
+import com.google.common.util.concurrent.FutureCallback;
+import com.google.common.util.concurrent.Futures;
 import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.AcquireResponse;
+import com.leasedhq.leased.v1.ErrorReason;
+import com.leasedhq.leased.v1.GetRequest;
+import com.leasedhq.leased.v1.GetResponse;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.ReleaseRequest;
 import java.util.UUID;
@@ -26,25 +31,42 @@ final class Acquisition {
 
   private static final long REQUEUE = 200 * Time.MILLISECOND;
 
+  // Short waits cost no read, and a standby makes fewer than a holder makes renewals.
+  private static final long FIRST_STATE_READ = Time.SECOND;
+  private static final long STATE_READ_INTERVAL = 10 * Time.SECOND;
+
   private final Transport transport;
   private final String name;
   private final LeaseOptions options;
   private final long waitUntil;
   private final Consumer<LeasedException> onContact;
+  private final Consumer<String> onDisabled;
+  private volatile long readStateAt;
 
-  /** onContact hears null when the service answers, and the failure when no instance does. */
+  /** Asks without a listener. */
+  Acquisition(Transport transport, String name, LeaseOptions options, long wait) {
+    this(transport, name, options, wait, failure -> {}, null);
+  }
+
+  /**
+   * @param onContact hears null when the service answers, and the failure when no instance does
+   * @param onDisabled unless null, hears why, on any thread, each time the lease is seen disabled
+   */
   Acquisition(
       Transport transport,
       String name,
       LeaseOptions options,
       long wait,
-      Consumer<LeasedException> onContact) {
+      Consumer<LeasedException> onContact,
+      Consumer<String> onDisabled) {
     Fields.required("options", options).check();
     this.transport = transport;
     this.name = Fields.name(name);
     this.options = options;
     this.waitUntil = Time.now() + wait;
     this.onContact = onContact;
+    this.onDisabled = onDisabled;
+    readStateAt = onDisabled == null ? Time.FOREVER : Time.now() + FIRST_STATE_READ;
   }
 
   Tenure run() throws InterruptedException {
@@ -109,6 +131,9 @@ final class Acquisition {
           // A queue is as silent as a frozen instance. This tells them apart.
           instance.checkHealth(PROBE_TIMEOUT);
           onContact.accept(null);
+          if (Time.now() >= readStateAt) {
+            readState(instance);
+          }
         }
       }
     } catch (ExecutionException failed) {
@@ -116,6 +141,34 @@ final class Acquisition {
     } finally {
       reply.cancel(false);
     }
+  }
+
+  /** A waiter stays queued while the lease is disabled, so only the lease's state shows that. */
+  private void readState(Instance instance) {
+    readStateAt = Time.now() + Time.jitter(STATE_READ_INTERVAL);
+    GetRequest request = GetRequest.newBuilder().setName(name).build();
+    Futures.addCallback(
+        instance.send(LeaseServiceGrpc.getGetMethod(), request, Transport.ATTEMPT),
+        new FutureCallback<GetResponse>() {
+          @Override
+          public void onSuccess(GetResponse reply) {
+            if (reply.getState().getDisabled()) {
+              String reason = reply.getState().getDisabledReason();
+              onDisabled.accept(
+                  "the lease is disabled: " + (reason.isEmpty() ? "no reason was given" : reason));
+            }
+          }
+
+          @Override
+          public void onFailure(Throwable failure) {
+            // An outage shows in the queued request itself.
+            ErrorReason reason = Errors.from(failure, instance.address).reason();
+            if (reason == ErrorReason.ERROR_REASON_NOT_ALLOWED) {
+              readStateAt = Time.FOREVER;
+            }
+          }
+        },
+        Runnable::run);
   }
 
   /** Releases what the request was granted, if anything. A replay that does not wait finds out. */

@@ -2,8 +2,11 @@ package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.EndReason;
 import java.lang.System.Logger.Level;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
+import java.util.function.Consumer;
 import org.bson.codecs.configuration.CodecRegistry;
 
 /**
@@ -15,8 +18,14 @@ import org.bson.codecs.configuration.CodecRegistry;
 final class Candidacy<T, X extends Exception> {
   private static final System.Logger LOG = System.getLogger(Candidacy.class.getPackageName());
 
-  /** Gives a healthier standby the first try after a loss. */
-  private static final long PAUSE = 250 * Time.MILLISECOND;
+  // The pause after a loss gives a healthier standby the first try. It doubles with each loss, so
+  // that work which always outlasts its lease does not spin, and starts afresh after a steady tenure.
+  private static final long FIRST_BACKOFF = 500 * Time.MILLISECOND;
+  private static final long LONGEST_BACKOFF = 30 * Time.SECOND;
+  private static final long STEADY_TENURE = 60 * Time.SECOND;
+
+  /** A banned holder asks again at this interval, because an operator can lift a ban early. */
+  private static final long BAN_RETRY = 5 * Time.SECOND;
 
   private final Transport transport;
   private final CodecRegistry codecs;
@@ -43,29 +52,49 @@ final class Candidacy<T, X extends Exception> {
 
   T run() throws X, InterruptedException {
     try {
-      while (true) {
-        try (Lease lease = new Lease(stand(), codecs)) {
+      for (long backoff = FIRST_BACKOFF; ; backoff = Math.min(2 * backoff, LONGEST_BACKOFF)) {
+        Tenure tenure = stand();
+        long grantedAt = Time.now();
+        try (Lease lease = new Lease(tenure, codecs)) {
           Outcome<T> outcome = serve(lease);
           if (settle(lease, outcome)) {
             return outcome.result;
           }
         }
-        transport.pause(Time.jitter(PAUSE));
+        if (Time.now() - grantedAt >= STEADY_TENURE) {
+          backoff = FIRST_BACKOFF;
+        }
+        transport.pause(Time.jitter(backoff));
       }
     } finally {
       report(Status.IDLE, null);
     }
   }
 
+  /** Waits through outages and bans, and logs each of an operator's reasons once. */
   private Tenure stand() throws InterruptedException {
+    Set<String> said = ConcurrentHashMap.newKeySet();
+    Consumer<String> onDisabled =
+        reason -> {
+          if (said.add(reason)) {
+            LOG.log(Level.WARNING, "lease {0}: still waiting: {1}", name, reason);
+          }
+        };
     while (true) {
       try {
-        return new Acquisition(transport, name, options, Time.FOREVER, this::reportContact).run();
+        return new Acquisition(
+                transport, name, options, Time.FOREVER, this::reportContact, onDisabled)
+            .run();
       } catch (LeasedException failure) {
-        if (!failure.isTransient()) {
-          throw failure;
+        switch (failure.reason()) {
+          case ERROR_REASON_HOLDER_BANNED, ERROR_REASON_LEASE_DISABLED -> {
+            reportContact(null);
+            onDisabled.accept(failure.getMessage());
+            transport.pause(Time.jitter(BAN_RETRY));
+          }
+          case ERROR_REASON_STORE_UNAVAILABLE, ERROR_REASON_OVERLOADED -> reportContact(failure);
+          default -> throw failure;
         }
-        reportContact(failure);
       }
     }
   }
@@ -122,7 +151,7 @@ final class Candidacy<T, X extends Exception> {
       return true;
     }
     if (lease.tenure.isLost()) {
-      LOG.log(Level.DEBUG, "the work ended after its lease was lost", outcome.thrown);
+      drop(outcome.thrown);
       return false;
     }
     if (outcome.thrown instanceof InterruptedException interrupted) {
@@ -136,6 +165,15 @@ final class Candidacy<T, X extends Exception> {
       throw thrown;
     }
     return lease.tenure.grant.getJobKey().isEmpty() || completeJob(lease, outcome.cancelled);
+  }
+
+  /** Logs what lead will not throw, unless it only says that the work was told to stop. */
+  private void drop(Throwable thrown) {
+    boolean stopped = thrown instanceof InterruptedException || thrown instanceof LeaseLostException;
+    if (thrown != null && !stopped) {
+      LOG.log(
+          Level.WARNING, "lease " + name + ": the work failed after it was told to stop", thrown);
+    }
   }
 
   private boolean completeJob(Lease lease, boolean cancelled) throws InterruptedException {

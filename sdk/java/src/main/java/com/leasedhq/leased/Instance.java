@@ -3,7 +3,10 @@ package com.leasedhq.leased;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import com.google.common.util.concurrent.FutureCallback;
+import com.google.common.util.concurrent.Futures;
 import com.google.common.util.concurrent.ListenableFuture;
+import com.google.common.util.concurrent.SettableFuture;
 import com.google.protobuf.Int32Value;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import io.grpc.CallOptions;
@@ -16,9 +19,11 @@ import io.grpc.ManagedChannel;
 import io.grpc.ManagedChannelBuilder;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
+import io.grpc.StatusRuntimeException;
 import io.grpc.protobuf.ProtoUtils;
 import io.grpc.stub.ClientCalls;
 import io.grpc.stub.MetadataUtils;
+import java.util.List;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.regex.Pattern;
@@ -60,6 +65,8 @@ final class Instance {
   // Writes and watches have a connection of their own, so that no renewal queues behind them.
   private final Connection control;
   private final Connection data;
+
+  private final Monitor monitor = new Monitor(this::isSilent);
 
   private static final class Connection {
     final ManagedChannel channel;
@@ -133,9 +140,46 @@ final class Instance {
     }
   }
 
+  /** Cancelling what it returns cancels the call. */
   <Q, R> ListenableFuture<R> send(MethodDescriptor<Q, R> method, Q request, long timeout) {
     CallOptions options = CallOptions.DEFAULT.withDeadlineAfter(timeout, NANOSECONDS);
-    return ClientCalls.futureUnaryCall(newCall(method, options), request);
+    ListenableFuture<R> call = ClientCalls.futureUnaryCall(newCall(method, options), request);
+    SettableFuture<R> reply = SettableFuture.create();
+    reply.addListener(() -> call.cancel(true), Runnable::run);
+    monitor.watch(reply);
+    Futures.addCallback(
+        call,
+        new FutureCallback<R>() {
+          @Override
+          public void onSuccess(R response) {
+            monitor.answered();
+            reply.set(response);
+          }
+
+          @Override
+          public void onFailure(Throwable failure) {
+            reply.setException(failure);
+          }
+        },
+        Runnable::run);
+    return reply;
+  }
+
+  /** Whether a health check goes unanswered. A connection that is being made may just be slow. */
+  private boolean isSilent() {
+    for (Connection connection : List.of(control, data)) {
+      if (connection.channel.getState(false) == ConnectivityState.READY) {
+        var options = CallOptions.DEFAULT.withDeadlineAfter(Monitor.PROBE_TIMEOUT, NANOSECONDS);
+        try {
+          ClientCalls.blockingUnaryCall(
+              connection.channel, HEALTH, options, Int32Value.getDefaultInstance());
+          return false;
+        } catch (StatusRuntimeException failure) {
+          return failure.getStatus().getCode() == io.grpc.Status.Code.DEADLINE_EXCEEDED;
+        }
+      }
+    }
+    return false;
   }
 
   /** Makes one attempt. */

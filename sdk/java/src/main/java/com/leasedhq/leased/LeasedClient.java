@@ -65,7 +65,7 @@ public final class LeasedClient implements AutoCloseable {
       throw new InvalidFieldException("wait", "must not be negative, but is " + wait);
     }
     long nanos = wait.compareTo(Duration.ofNanos(Time.FOREVER)) < 0 ? wait.toNanos() : Time.FOREVER;
-    return new Lease(new Acquisition(transport, name, options, nanos, failure -> {}).run(), codecs);
+    return new Lease(new Acquisition(transport, name, options, nanos).run(), codecs);
   }
 
   /** Follows one lease. */
@@ -83,7 +83,7 @@ public final class LeasedClient implements AutoCloseable {
     return new Watch(transport, Fields.required("request", request).toBuilder());
   }
 
-  /** Who holds a lease, and who waits for it. */
+  /** Who holds a lease, who waits for it, and who is banned from it. */
   public LeaseState get(String name) throws InterruptedException {
     GetRequest request = GetRequest.newBuilder().setName(Fields.name(name)).build();
     return transport.call(name, LeaseServiceGrpc.getGetMethod(), request).getState();

@@ -99,6 +99,20 @@ class WriteTest {
   }
 
   @Test
+  void aRefusalAfterTheReceiptMayHaveExpiredIsDistrusted() throws Exception {
+    Lease lease = acquire();
+    Clock late = Clock.offset(Clock.systemUTC(), Duration.ofMinutes(10));
+    service.writes.next(
+        refuse("STORE_UNAVAILABLE"),
+        call -> {
+          lease.tenure.transport.wallClock = late;
+          return refuse("DUPLICATE_KEY").before(call);
+        });
+    assertThrows(UnavailableException.class, () -> lease.write(insert));
+    assertEquals(2, service.writes.requests.size());
+  }
+
+  @Test
   void aDeniedRetryLeavesACompletionUnknown() throws Exception {
     Lease lease = service.client.acquire("job", LeaseOptions.defaults().jobKey("today"));
     service.releases.next(refuse("STORE_UNAVAILABLE"), refuse("NOT_ALLOWED"));

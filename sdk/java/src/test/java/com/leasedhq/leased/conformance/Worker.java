@@ -35,6 +35,10 @@ public final class Worker {
 
   private static final class WorkFailed extends Exception {
     private static final long serialVersionUID = 1;
+
+    WorkFailed() {
+      super("the work failed");
+    }
   }
 
   /** Serves commands until stdin ends. */
@@ -189,6 +193,9 @@ public final class Worker {
       }
       if (finish.getBoolean("fail", false)) {
         throw new WorkFailed();
+      }
+      if (finish.getBoolean("ignore_stop", false)) {
+        return finish;
       }
       if (stop instanceof InterruptedException interrupted) {
         throw interrupted;
