@@ -37,9 +37,7 @@ const authFile = `principals:
 func TestTLSCarriesACredentialOrACertificate(t *testing.T) {
 	t.Parallel()
 	credential, hash := access.NewCredential()
-	authority := issue(t, nil, &x509.Certificate{
-		Subject: pkix.Name{CommonName: "authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	})
+	authority := issueAuthority(t)
 	server := issue(t, authority, &x509.Certificate{Subject: pkix.Name{CommonName: "leased"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}})
 	client := issue(t, authority, &x509.Certificate{Subject: pkix.Name{CommonName: "worker"}})
 	s := &service{database: testbed.Database(t), data: dataDatabase(t)}
@@ -63,6 +61,27 @@ func TestTLSCarriesACredentialOrACertificate(t *testing.T) {
 		w = connectWorker(t, language, command{Endpoints: endpoints, TLSCA: authority.file, Credential: credential + "X"})
 		w.lead(name, longTTL).expectReason("error", "UNAUTHENTICATED")
 		w.send(command{Op: "watch", Name: name}).expectReason("error", "UNAUTHENTICATED")
+	})
+}
+
+func TestTLSRefusesACertificateForAnotherAddress(t *testing.T) {
+	t.Parallel()
+	authority := issueAuthority(t)
+	server := issue(t, authority, &x509.Certificate{Subject: pkix.Name{CommonName: "leased"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 2)}})
+	s := &service{database: testbed.Database(t), data: dataDatabase(t)}
+	endpoints := []string{s.startInstance(t, "--tls-cert", server.file, "--tls-key", server.keyFile).Address}
+	// The other clients leave this check to gRPC.
+	t.Run("typescript", func(t *testing.T) {
+		w := connectWorker(t, "typescript", command{Endpoints: endpoints, TLSCA: authority.file})
+		w.lead("job", longTTL).awaitStatus("unreachable")
+		w.awaitLog("127.0.0.1 is not in the cert's list")
+	})
+}
+
+func issueAuthority(t *testing.T) *certificate {
+	t.Helper()
+	return issue(t, nil, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "authority"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	})
 }
 

@@ -75,6 +75,12 @@ func TestAJobIsCompletedOnlyByWorkThatFinishes(t *testing.T) {
 		cancelled.finish()
 		cancelled.expectReason("error", "CANCELLED")
 
+		quiet := begin("lead", "monday")
+		quiet.cancel()
+		quiet.expectReason("stopping", "CANCELLED")
+		quiet.tell(command{Op: "finish", IgnoreStop: true}).expect("done")
+		quiet.expectReason("error", "CANCELLED")
+
 		released := begin("acquire", "monday")
 		released.finish()
 		released.expect("done")

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/wire"
@@ -29,6 +30,8 @@ type relays struct {
 	service   *service
 	addresses []string
 	fault     atomic.Pointer[fault]
+	// validFor, if set, replaces the valid_for of each grant.
+	validFor atomic.Pointer[durationpb.Duration]
 }
 
 func startRelays(t *testing.T, s *service, count int) *relays {
@@ -78,7 +81,11 @@ func (r *relays) intercept(index int) grpc.UnaryServerInterceptor {
 }
 
 func (r *relays) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {
-	return r.service.leases.Acquire(ctx, request)
+	response, err := r.service.leases.Acquire(ctx, request)
+	if validFor := r.validFor.Load(); validFor != nil && err == nil {
+		response.Lease.ValidFor = validFor
+	}
+	return response, err
 }
 
 func (r *relays) Renew(ctx context.Context, request *leasedv1.RenewRequest) (*leasedv1.RenewResponse, error) {

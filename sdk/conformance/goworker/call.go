@@ -28,7 +28,7 @@ type call struct {
 func (c *call) options() []client.LeaseOption {
 	options := []client.LeaseOption{client.Value(c.Value), client.OnStatus(func(status client.Status, _ error) {
 		c.status.Store(map[client.Status]string{
-			client.Leading: "leading", client.Standby: "standby", client.Unreachable: "unreachable",
+			client.Leading: "leading", client.Standby: "standby", client.Disabled: "standby", client.Unreachable: "unreachable",
 		}[status])
 	})}
 	if c.Holder != "" {
@@ -68,15 +68,21 @@ func (c *call) acquire(ctx context.Context) error {
 func (c *call) work(ctx context.Context, lease *client.Lease) (finish protocol.Command, err error) {
 	c.lease.Store(lease)
 	c.emit("leading", protocol.Event{Generation: lease.Generation()})
+	var stop error
 	select {
 	case finish = <-c.finish:
-		if finish.Fail {
-			return finish, errWorkFailed
-		}
-		return finish, nil
 	case <-ctx.Done():
-		c.emit("stopping", describeError(context.Cause(ctx)))
-		return <-c.finish, context.Cause(ctx)
+		stop = context.Cause(ctx)
+		c.emit("stopping", describeError(stop))
+		finish = <-c.finish
+	}
+	switch {
+	case finish.Fail:
+		return finish, errWorkFailed
+	case finish.IgnoreStop:
+		return finish, nil
+	default:
+		return finish, stop
 	}
 }
 

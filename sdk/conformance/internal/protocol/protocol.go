@@ -23,6 +23,7 @@ type Command struct {
 	JobKey     string `json:"job_key,omitempty"`
 
 	Fail        bool `json:"fail,omitempty"`
+	IgnoreStop  bool `json:"ignore_stop,omitempty"`
 	CompleteJob bool `json:"complete_job,omitempty"`
 
 	Database      string `json:"database,omitempty"`
