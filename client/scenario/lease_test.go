@@ -125,3 +125,15 @@ func TestFailedShardDrainsTheOthersAndEndsTheWorker(t *testing.T) {
 		must(t, err)
 	}
 }
+
+func TestOnlyTheNewerOfTwoClientsWithOneRequestIDCanWrite(t *testing.T) {
+	t.Parallel()
+	service := startService(t)
+	older := acquire(t, service.Client(), client.RequestID("mine"))
+	newer := acquire(t, connect(t, service.Endpoints()), client.RequestID("mine"))
+	insert := client.Insert(testbed.Database(t), "payments", bson.M{})
+	_, err := older.Write(t.Context(), insert)
+	wantError(t, err, client.ErrLost)
+	_, err = newer.Write(t.Context(), insert)
+	must(t, err)
+}
