@@ -91,7 +91,7 @@ func (a *acquisition) obtain(ctx context.Context) (grant, error) {
 		a.client.telemetry.acquireFailed(err)
 		var delay time.Duration
 		switch {
-		case errors.Is(err, ErrLost) && !a.callersID && a.patience() > 0:
+		case errors.Is(err, ErrLost) && !a.callersID && a.retryTimeLeft() > 0:
 			// The grant lapsed on its way here.
 			continue
 		case errors.Is(err, ErrHeld) && a.settings.wait == Forever && ctx.Err() == nil:
@@ -113,8 +113,8 @@ func (a *acquisition) waitLeft() time.Duration {
 	return max(0, min(a.settings.wait, longestWait)-time.Since(a.started))
 }
 
-// patience is how much longer failures are retried.
-func (a *acquisition) patience() time.Duration {
+// retryTimeLeft is how much longer failures are retried.
+func (a *acquisition) retryTimeLeft() time.Duration {
 	return max(a.waitLeft(), a.client.retryFor-time.Since(a.started))
 }
 
@@ -131,7 +131,7 @@ func (a *acquisition) request(ctx context.Context, id string) (grant, error) {
 	if s.lockDelay > 0 {
 		request.LockDelay = durationpb.New(s.lockDelay)
 	}
-	call := endpoints.Call{Key: a.name, RetryFor: max(a.patience(), 1), OnUnreachable: a.reportUnreachable}
+	call := endpoints.Call{Key: a.name, RetryFor: max(a.retryTimeLeft(), 1), OnUnreachable: a.reportUnreachable}
 	sent := time.Now()
 	var lease *leasedv1.Lease
 	err := a.client.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) error {
@@ -160,7 +160,8 @@ func (a *acquisition) refresh(ctx context.Context, generation int64) (grant, err
 	request := &leasedv1.RenewRequest{Name: a.name, Generation: generation}
 	for {
 		call := renewalCall(a.name, a.settings.ttl)
-		call.RetryFor, call.OnUnreachable = max(a.patience(), a.settings.ttl), a.reportUnreachable
+		call.RetryFor = max(a.retryTimeLeft(), a.settings.ttl)
+		call.OnUnreachable = a.reportUnreachable
 		renewal, err := a.client.renew(ctx, call, request, a.settings)
 		if err != nil {
 			// After a revoke, too, the successor is waiting for a release.

@@ -99,7 +99,7 @@ func (l *Lease) drop(ctx context.Context, err error) {
 
 // run does the work of one tenure and releases it, even if work panics.
 func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (lost bool, err error) {
-	defer l.giveBack(ctx)
+	defer l.releaseAfterWork(ctx)
 
 	workContext, stopWork := context.WithCancelCause(ctx)
 	defer stopWork(nil)
@@ -107,7 +107,8 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	l.stopWork = stopWork
 	cause := l.causeLocked()
 	l.mutex.Unlock()
-	if err = ctx.Err(); err == nil && cause == nil {
+	err = ctx.Err()
+	if err == nil && cause == nil {
 		err = work(workContext, l)
 		cause = l.cause()
 	}
@@ -129,9 +130,9 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	}
 }
 
-// giveBack releases the lease on a detached context, trying for as long as that
+// releaseAfterWork releases the lease on a detached context, trying for as long as that
 // could bring the successor forward.
-func (l *Lease) giveBack(ctx context.Context) {
+func (l *Lease) releaseAfterWork(ctx context.Context) {
 	deadline, _ := l.Deadline()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), shortestRelease))
 	defer cancel()

@@ -37,8 +37,8 @@ type Lease struct {
 	// the expiry.
 	renewal, expiry, watchdog *time.Timer
 	renewing                  bool
-	// trouble is why the current renewal has not succeeded yet.
-	trouble error
+	// renewalFailure is why the current renewal has not succeeded yet.
+	renewalFailure error
 	// value is the latest of SetValue's values, which are counted in valuesSet.
 	value                   *string
 	valuesSet, valuesStored int
@@ -157,7 +157,9 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	switch {
 	case err == nil:
 		l.released.Store(true)
-		l.completed.CompareAndSwap(false, complete)
+		if complete {
+			l.completed.Store(true)
+		}
 	case complete && maybeApplied:
 		return unknownOutcome(err)
 	}
@@ -178,8 +180,8 @@ func (l *Lease) causeLocked() error {
 			return nil
 		}
 		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.grant.validFor)
-		if l.trouble != nil {
-			cause = fmt.Errorf("%w: %w", cause, l.trouble)
+		if l.renewalFailure != nil {
+			cause = fmt.Errorf("%w: %w", cause, l.renewalFailure)
 		} else if l.renewing {
 			// There was no time to try every instance.
 			cause = fmt.Errorf("%w: %w", cause, ErrUnavailable)

@@ -93,7 +93,8 @@ type encoder struct {
 }
 
 func (e *encoder) operation(o Operation) *leasedv1.Operation {
-	if e.err = o.check(); e.err != nil {
+	e.err = o.check()
+	if e.err != nil {
 		return nil
 	}
 	encoded := &leasedv1.Operation{Database: o.database, Collection: o.collection, ExpectMatched: o.expectMatched}
@@ -141,7 +142,8 @@ func (e *encoder) document(role string, document any) *leasedv1.Document {
 	encoded, ok := document.(bson.Raw)
 	if !ok {
 		var err error
-		if encoded, err = bson.Marshal(document); err != nil {
+		encoded, err = bson.Marshal(document)
+		if err != nil {
 			e.err = fmt.Errorf("cannot encode its %s, a %T, as a BSON document: %w", role, document, err)
 			return nil
 		}

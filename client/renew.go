@@ -32,7 +32,7 @@ func (l *Lease) renew() {
 	call.OnUnreachable = func(err error) {
 		l.mutex.Lock()
 		defer l.mutex.Unlock()
-		l.trouble = unavailable(err)
+		l.renewalFailure = unavailable(err)
 	}
 	renewal, err := l.client.renew(l.ctx, call, request, l.settings)
 	l.renewed(renewal, values, translate(err))
@@ -50,10 +50,11 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 	case err != nil:
 		// A refusal such as a withdrawn permission leaves the tenure standing, and
 		// may be mended before the deadline.
-		l.trouble = err
+		l.renewalFailure = err
 		l.renewal.Reset(l.grant.renewAfter / 2)
 	default:
-		l.trouble, l.valuesStored = nil, values
+		l.renewalFailure = nil
+		l.valuesStored = values
 		l.grant = renewal
 		l.expiry.Reset(time.Until(renewal.deadline()))
 		if l.valuesStored == l.valuesSet {
@@ -81,9 +82,9 @@ func (l *Lease) SetValue(ctx context.Context, value string) error {
 	l.mutex.Lock()
 	l.value = &value
 	l.valuesSet++
-	turn := l.valuesSet
+	version := l.valuesSet
 	l.renewal.Reset(0)
-	for l.valuesStored < turn {
+	for l.valuesStored < version {
 		moved := l.movedLocked()
 		l.mutex.Unlock()
 		select {

@@ -14,8 +14,8 @@ import (
 const (
 	// maxShards keeps a group within the live leases that one service is sized for.
 	maxShards = 10_000
-	// shortestNeglect is long enough for a large group to take up its shards.
-	shortestNeglect = 5 * time.Second
+	// shortestMaxFreeTime is long enough for a large group to take up its shards.
+	shortestMaxFreeTime = 5 * time.Second
 	// longestShardRetry bounds how long a shard that was refused or lost is left alone.
 	longestShardRetry = time.Second
 )
@@ -54,7 +54,7 @@ func (c *Client) Shard(ctx context.Context, group string, count int,
 		seatSettings:  &leaseSettings{holder: settings.holder, value: settings.value, ttl: settings.ttl, guard: settings.guard},
 		retry:         min(wire.RenewAfter(settings.ttl), longestShardRetry),
 		changed:       make(chan struct{}, 1),
-		view:          newGroupView(group, count, max(settings.ttl, shortestNeglect)+settings.lockDelay),
+		view:          newGroupView(group, count, max(settings.ttl, shortestMaxFreeTime)+settings.lockDelay),
 	}
 	settings.onStatus = nil
 	return w.run(ctx, group)
@@ -143,7 +143,7 @@ func (w *shardWorker) follow(ctx context.Context, group string) {
 		w.update(func() {
 			if w.unreachable != nil {
 				w.unreachable = nil
-				w.view.excuse(time.Now())
+				w.view.resetFreeTimes(time.Now())
 			}
 			w.view.apply(event, time.Now())
 		})

@@ -17,9 +17,9 @@ const (
 	// the lowest free one is reused, so that restarts leave no names behind.
 	seatInfix = "/workers/"
 
-	// maxAsking bounds a worker's requests in flight. It fills a group commit, and
+	// maxAcquiring bounds a worker's requests in flight. It fills a group commit, and
 	// leaves few to collide with other workers'.
-	maxAsking = 32
+	maxAcquiring = 32
 )
 
 // groupLease is what a worker knows of one shard or seat.
@@ -46,12 +46,18 @@ func (g *groupLease) available(now time.Time) bool {
 	return g.mine == nil && g.generation == 0 && !g.disabled && !now.Before(g.notBefore)
 }
 
+// forget clears what a snapshot will say again.
+func (g *groupLease) forget() {
+	g.generation = 0
+	g.disabled = false
+}
+
 // groupView is one worker's picture of its group, built from a watch. It does no I/O.
 type groupView struct {
 	group string
-	// neglect is how long a shard may stay free before any worker takes it. The
+	// maxFreeTime is how long a shard may stay free before any worker takes it. The
 	// worker that is short of one may be banned from it, or still hung in it.
-	neglect time.Duration
+	maxFreeTime time.Duration
 	// complete is false during a snapshot.
 	complete bool
 	// shards is by index, and order is the same in this worker's random order.
@@ -59,8 +65,8 @@ type groupView struct {
 	seats         map[int]*groupLease
 }
 
-func newGroupView(group string, count int, neglect time.Duration) *groupView {
-	v := &groupView{group: group, neglect: neglect, seats: map[int]*groupLease{}}
+func newGroupView(group string, count int, maxFreeTime time.Duration) *groupView {
+	v := &groupView{group: group, maxFreeTime: maxFreeTime, seats: map[int]*groupLease{}}
 	for index := range count {
 		v.shards = append(v.shards, &groupLease{name: group + shardInfix + strconv.Itoa(index), index: index})
 	}
@@ -97,25 +103,27 @@ func (v *groupView) apply(event *leasedv1.WatchResponse, now time.Time) {
 	case leasedv1.EventType_EVENT_TYPE_SNAPSHOT_BEGIN:
 		v.complete = false
 		for _, shard := range v.shards {
-			shard.generation, shard.disabled = 0, false
+			shard.forget()
 		}
 		for _, seat := range v.seats {
-			seat.generation, seat.disabled = 0, false
+			seat.forget()
 		}
 	case leasedv1.EventType_EVENT_TYPE_SNAPSHOT_END:
 		v.complete = true
-		v.excuse(now)
+		v.resetFreeTimes(now)
 	default:
 		state := event.GetState()
 		if changed := v.find(state.GetName()); changed != nil {
-			changed.generation, changed.disabled = state.GetLease().GetGeneration(), state.GetDisabled()
-			changed.freeSince, changed.notBefore = now, time.Time{}
+			changed.generation = state.GetLease().GetGeneration()
+			changed.disabled = state.GetDisabled()
+			changed.freeSince = now
+			changed.notBefore = time.Time{}
 		}
 	}
 }
 
-// excuse counts neglect afresh, after a time in which nobody could take a shard.
-func (v *groupView) excuse(now time.Time) {
+// resetFreeTimes counts each shard's free time afresh, after a time in which nobody could take a shard.
+func (v *groupView) resetFreeTimes(now time.Time) {
 	for _, shard := range v.shards {
 		shard.freeSince = now
 	}
@@ -140,34 +148,34 @@ func (v *groupView) plan(now time.Time) (plan shardPlan) {
 	}
 
 	var held []*groupLease
-	asking := 0
+	acquiring := 0
 	for _, shard := range v.shards {
 		switch claim := shard.mine; {
 		case claim == nil || claim.draining:
 		case claim.lease == nil:
-			asking++
+			acquiring++
 		case claim.lease.ctx.Err() == nil:
 			held = append(held, shard)
 		}
 	}
 	for _, shard := range v.order {
-		if asking >= maxAsking {
+		if acquiring >= maxAcquiring {
 			break
 		}
-		if shard.available(now) && (len(held)+asking < quota || now.Sub(shard.freeSince) > v.neglect) {
+		if shard.available(now) && (len(held)+acquiring < quota || now.Sub(shard.freeSince) > v.maxFreeTime) {
 			plan.take = append(plan.take, shard)
-			asking++
+			acquiring++
 		}
 	}
-	// Shedding the oldest, and never the last, keeps a neglected shard that was
-	// just taken. A last shard cannot make the spread uneven.
+	// Shedding the oldest, and never the last, keeps a shard that was just taken
+	// beyond the quota. A last shard cannot make the spread uneven.
 	if excess := len(held) - max(quota, 1); excess > 0 {
 		slices.SortFunc(held, func(a, b *groupLease) int { return a.mine.lease.granted.Compare(b.mine.lease.granted) })
 		plan.shed = held[:excess]
 	}
 	if len(held) > 0 {
 		plan.status = Leading
-	} else if asking == 0 {
+	} else if acquiring == 0 {
 		plan.status = Standby
 	}
 	return plan
@@ -180,7 +188,7 @@ func (v *groupView) quota() (quota int, seated bool) {
 	if own == nil || own.mine.lease == nil || own.mine.lease.generation != own.generation {
 		return 0, false
 	}
-	workers, rank := 0, 0
+	var workers, rank int
 	for _, seat := range v.seats {
 		if seat.generation != 0 {
 			workers++

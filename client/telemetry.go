@@ -75,8 +75,9 @@ func (t *telemetry) start(from providers) error {
 	t.renewalFailures = counter("leased.client.renewal.failures", "Attempts to renew that failed.")
 	leader, err := meter.Int64ObservableGauge("leased.client.leader",
 		metric.WithDescription("1 while this client holds the lease, 0 while it waits for it."))
-	if err = errors.Join(failures, err); err != nil {
-		return fmt.Errorf("create the client's metrics: %w", err)
+	failures = errors.Join(failures, err)
+	if failures != nil {
+		return fmt.Errorf("create the client's metrics: %w", failures)
 	}
 	t.names = map[string]usage{}
 	t.registration, err = meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {

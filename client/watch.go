@@ -127,7 +127,8 @@ func (c *Client) Follow(ctx context.Context, name string, options ...WatchOption
 			if event.GetCursor() == "" || !due && current == yielded {
 				continue
 			}
-			due, yielded = false, current
+			due = false
+			yielded = current
 			if !yield(current, nil) {
 				return
 			}

@@ -69,9 +69,12 @@ func (c *Client) Write(ctx context.Context, name string, generation int64, opera
 }
 
 func (c *Client) write(ctx context.Context, name string, generation int64, operations []Operation, complete bool) (_ []OperationResult, err error) {
-	request := &leasedv1.FencedWriteRequest{Name: name, Generation: generation, RequestId: rand.Text(), CompleteJob: complete}
-	if request.Operations, err = encode(operations); err != nil {
+	encoded, err := encode(operations)
+	if err != nil {
 		return nil, translate(err)
+	}
+	request := &leasedv1.FencedWriteRequest{
+		Name: name, Generation: generation, RequestId: rand.Text(), Operations: encoded, CompleteJob: complete,
 	}
 	ctx, span := c.telemetry.trace(ctx, "leased.Write", name)
 	defer func() { span.end(err) }()
@@ -101,7 +104,8 @@ func encode(operations []Operation) ([]*leasedv1.Operation, error) {
 	var encoder encoder
 	encoded := make([]*leasedv1.Operation, len(operations))
 	for index, operation := range operations {
-		if encoded[index] = encoder.operation(operation); encoder.err != nil {
+		encoded[index] = encoder.operation(operation)
+		if encoder.err != nil {
 			return nil, wire.InvalidField(fmt.Sprintf("operations[%d]", index), "%v", encoder.err)
 		}
 		if encoder.size > wire.MaxWriteBytes {

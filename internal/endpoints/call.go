@@ -110,6 +110,13 @@ func (r *retries) next() *instance {
 	return r.pool.instances[r.index]
 }
 
+// reset forgets the failures so far.
+func (r *retries) reset() {
+	r.tried = 0
+	r.pause = 0
+	r.last = nil
+}
+
 // moveOn leaves the present instance out until all the others have been tried.
 func (r *retries) moveOn() (roundOver bool) {
 	r.tried |= 1 << r.index
@@ -149,7 +156,8 @@ func (r *retries) failed(ctx context.Context, target *instance, err error) error
 	default:
 		r.last = fmt.Errorf("%s: %s", target.address, describe(err))
 	}
-	if roundOver := r.moveOn(); !roundOver {
+	roundOver := r.moveOn()
+	if !roundOver {
 		return r.sleep(ctx, 0)
 	}
 	if r.call.OnUnreachable != nil {

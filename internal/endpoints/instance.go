@@ -100,8 +100,10 @@ func (i *instance) monitor(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		awaited := i.abandoned.Swap(false) || i.pending.Load() > 0
-		if !i.answered.Swap(false) && (awaited || i.failedAt.Load() != 0) {
+		abandoned := i.abandoned.Swap(false)
+		answered := i.answered.Swap(false)
+		awaited := abandoned || i.pending.Load() > 0
+		if !answered && (awaited || i.failedAt.Load() != 0) {
 			i.probe(ctx)
 		}
 	}

@@ -78,9 +78,9 @@ func Dial(addresses []string, config Config) (*Pool, error) {
 func (p *Pool) Close() {
 	p.shut()
 	p.monitors.Wait()
-	for _, member := range p.instances {
+	for _, instance := range p.instances {
 		// The only error is for a connection that is closed already.
-		_ = member.current.Load().channel.Close()
+		_ = instance.current.Load().channel.Close()
 	}
 }
 
@@ -90,14 +90,19 @@ func (p *Pool) pick(key string, tried uint64) int {
 	if len(p.instances) == 1 {
 		return 0
 	}
-	best, bestFailure, bestScore := -1, int64(0), uint64(0)
-	for index, member := range p.instances {
+	best := -1
+	var bestFailure int64
+	var bestScore uint64
+	for index, instance := range p.instances {
 		if tried&(1<<index) != 0 {
 			continue
 		}
-		failure, score := member.failedAt.Load(), mix(hash(member.seed, key))
+		failure := instance.failedAt.Load()
+		score := mix(hash(instance.seed, key))
 		if best < 0 || failure < bestFailure || failure == bestFailure && score > bestScore {
-			best, bestFailure, bestScore = index, failure, score
+			best = index
+			bestFailure = failure
+			bestScore = score
 		}
 	}
 	return best

@@ -28,7 +28,7 @@ func (p *Pool) Watch(ctx context.Context, request *leasedv1.WatchRequest, onUnre
 					cursor = event.GetCursor()
 				}
 				if event.GetCursor() != "" {
-					retries.tried, retries.pause, retries.last = 0, 0, nil
+					retries.reset()
 				}
 				return yield(event, nil)
 			})
@@ -58,13 +58,14 @@ func (i *instance) stream(ctx context.Context, request *leasedv1.WatchRequest, d
 	i.pending.Add(1)
 	event, err := stream.Recv()
 	i.pending.Add(-1)
-	for ; err == nil; event, err = stream.Recv() {
+	for err == nil {
 		// The time that the consumer takes is not the instance's silence.
 		silence.Stop()
 		if !deliver(event) {
 			return nil
 		}
 		silence.Reset(silenceLimit)
+		event, err = stream.Recv()
 	}
 	return err
 }
