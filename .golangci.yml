@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         rules-are-pure:
-          files: ["**/internal/lease/*.go", "!$test"]
+          files: ["**/internal/core/lease/*.go", "!$test"]
           deny:
             - { pkg: github.com/leasedhq/leased, desc: the rules import nothing of ours }
             - { pkg: go.mongodb.org, desc: the rules do no I/O }
@@ -41,9 +41,9 @@ linters:
             - { pkg: github.com/leasedhq/leased, desc: "users' programs link only gen, endpoints and wire" }
             - { pkg: go.opentelemetry.io/otel/sdk, desc: the SDK is the application's choice }
         below-the-coordinator:
-          files: ["**/internal/store/*.go", "**/internal/operation/*.go", "**/internal/watch/*.go", "!$test"]
+          files: ["**/internal/store/*.go", "**/internal/service/operation/*.go", "**/internal/service/watch/*.go", "!$test"]
           deny:
-            - { pkg: github.com/leasedhq/leased/internal/coordinator, desc: the coordinator calls these packages }
+            - { pkg: github.com/leasedhq/leased/internal/service/coordinator, desc: the coordinator calls these packages }
         below-the-server:
           files: ["**/internal/**/*.go", "!**/internal/faults/**", "!$test"]
           deny:

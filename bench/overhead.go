@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/client"
-	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/service/access"
 )
 
 // exportTimeout is twice the interval at which the SDK sends spans.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
-	"github.com/leasedhq/leased/internal/statuspage"
+	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/statuspage"
 )
 
 func (i *instance) newHTTPServer() *http.Server {

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )

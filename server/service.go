@@ -7,12 +7,12 @@ import (
 	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
-	"github.com/leasedhq/leased/internal/coordinator"
+	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/coordinator"
+	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/service/watch"
+	"github.com/leasedhq/leased/internal/service/writer"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
-	"github.com/leasedhq/leased/internal/watch"
-	"github.com/leasedhq/leased/internal/writer"
 )
 
 // startTimeout outlasts an election, and the reading of many live leases.

@@ -6,8 +6,8 @@ import (
 	"math"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

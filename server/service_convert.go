@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

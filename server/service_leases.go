@@ -9,11 +9,11 @@ import (
 	"net"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
-	"github.com/leasedhq/leased/internal/lease"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/operation"
+	"github.com/leasedhq/leased/internal/service/writer"
 	"github.com/leasedhq/leased/internal/wire"
-	"github.com/leasedhq/leased/internal/writer"
 )
 
 func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {

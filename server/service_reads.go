@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/watch"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/watch"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

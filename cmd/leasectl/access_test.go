@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/testbed"
 	"github.com/leasedhq/leased/internal/testcert"
 	"github.com/leasedhq/leased/leasedtest"

@@ -16,8 +16,8 @@ import (
 	trace "go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
 	"github.com/leasedhq/leased/internal/testbed"
 )
 

@@ -36,7 +36,7 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 		},
 		{
 			"an expiry that ignores renewals",
-			patch{"internal/lease/tenure.go", "if l.Countdown != c.State.Countdown() {", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"},
+			patch{"internal/core/lease/tenure.go", "if l.Countdown != c.State.Countdown() {", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"},
 			(*run).renewUnseen,
 			[]string{"G6 monotonic"},
 		},

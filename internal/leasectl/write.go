@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/service/operation"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/service/operation"
 )
 
 // codeTooLarge is MongoDB's BSONObjectTooLarge.

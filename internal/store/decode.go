@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 )
 
 var errMalformed = errors.New("a lease's document is malformed")

@@ -10,8 +10,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/leasedhq/leased/internal/lease"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/operation"
 )
 
 // ReadLeases returns the state of each name, stored or not.

@@ -7,8 +7,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/leasedhq/leased/internal/lease"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/operation"
 )
 
 // receiptRetention keeps the promise of 10 minutes with a margin for the

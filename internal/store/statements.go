@@ -3,7 +3,7 @@ package store
 import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/service/operation"
 )
 
 // statement is one write, a caller's or the service's own.

@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/deployment"
-	"github.com/leasedhq/leased/internal/telemetry"
+	"github.com/leasedhq/leased/internal/service/telemetry"
 )
 
 const (

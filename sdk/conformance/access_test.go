@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/testbed"
 )
 

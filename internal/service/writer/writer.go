@@ -20,11 +20,11 @@ import (
 	"golang.org/x/time/rate"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/coordinator"
-	"github.com/leasedhq/leased/internal/lease"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/coordinator"
+	"github.com/leasedhq/leased/internal/service/operation"
+	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

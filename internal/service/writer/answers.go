@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/lease"
-	"github.com/leasedhq/leased/internal/operation"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/operation"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/access"
+	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

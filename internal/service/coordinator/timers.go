@@ -3,7 +3,7 @@ package coordinator
 import (
 	"time"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 )
 
 const (

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
 )
 
 // group is the leases of one transaction.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/store"
 )
 

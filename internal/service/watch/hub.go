@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

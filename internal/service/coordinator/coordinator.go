@@ -17,10 +17,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/leasedhq/leased/internal/lease"
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/service/watch"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
-	"github.com/leasedhq/leased/internal/watch"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/telemetry"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
