@@ -1,9 +1,8 @@
-// Package fencing owns the fence: the document that holds a lease's highest
-// generation and is checked in the transaction that writes the data.
+// Package fencing guards a transaction of your own with a fence: a document that holds
+// a lease's highest generation and is checked in the transaction that writes the data.
 //
-// The service's FencedWrite checks its fences with [Guard]. Use [Advance] when
-// you need a transaction of your own, because it reads before it writes or runs
-// in a deployment that the service does not reach.
+// Use [Advance] when your transaction runs in a deployment that the service does not
+// reach. The service keeps its own fences, and does not look at these.
 //
 // Advance promises less than FencedWrite. It refuses a generation only once a
 // higher one has passed the same fence, so a holder whose tenure has ended can

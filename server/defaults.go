@@ -12,7 +12,7 @@ import (
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
-	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -27,7 +27,7 @@ func (c Config) withDefaults() Config {
 	c.Database = cmp.Or(c.Database, "leased")
 	c.Listen = cmp.Or(c.Listen, wire.DefaultEndpoint)
 	c.HTTPListen = cmp.Or(c.HTTPListen, "127.0.0.1:7421")
-	c.HistoryRetention = cmp.Or(c.HistoryRetention, store.DefaultHistoryRetention)
+	c.HistoryRetention = cmp.Or(c.HistoryRetention, mongodb.DefaultHistoryRetention)
 	c.JobRetention = cmp.Or(c.JobRetention, 90*day)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.TracerProvider == nil {

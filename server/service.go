@@ -3,16 +3,18 @@ package server
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/coordinator"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/service/watch"
-	"github.com/leasedhq/leased/internal/service/writer"
-	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 )
 
 // startTimeout outlasts an election, and the reading of many live leases.
@@ -26,10 +28,10 @@ type service struct {
 	database  string
 	policy    access.WritePolicy
 	telemetry *telemetry.Recorder
-	store     *store.Store
+	store     *mongodb.Store
 	leases    *coordinator.Coordinator
-	writes    *writer.Writer
 	watchers  *watch.Hub
+	writeLoad *semaphore.Weighted
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -41,7 +43,7 @@ func openService(ctx context.Context, config Config, policy access.WritePolicy) 
 	if err != nil {
 		return nil, err
 	}
-	source, err := store.Open(ctx, store.Config{
+	source, err := mongodb.Open(ctx, mongodb.Config{
 		URI: config.MongoURI, Database: config.Database, Telemetry: recorder,
 		HistoryRetention: config.HistoryRetention, JobRetention: config.JobRetention,
 	})
@@ -49,15 +51,17 @@ func openService(ctx context.Context, config Config, policy access.WritePolicy) 
 		return nil, err
 	}
 	s := &service{database: config.Database, policy: policy, telemetry: recorder, store: source, watchers: watch.NewHub(source, recorder)}
-	s.leases = coordinator.New(source, s.watchers, recorder)
-	s.writes = writer.New(source, s.leases, recorder)
+
+	s.writeLoad = semaphore.NewWeighted(maxWriteLoad)
 
 	// Calls still need the background work while they drain, after ctx has ended.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
-	for _, run := range []func(context.Context){s.store.Run, s.leases.Run, s.writes.Run} {
-		s.running.Go(func() { run(background) })
-	}
+	s.running.Go(func() { source.Run(background) })
+	s.leases = coordinator.Start(coordinator.Config{
+		Store: source, Hub: s.watchers, Telemetry: recorder,
+		Runtime: coordinator.System{}, Random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+	})
 	if err := s.awaitReady(ctx); err != nil {
 		s.close()
 		return nil, err
@@ -82,11 +86,12 @@ func (s *service) ready() bool { return s.leases.Ready() }
 
 // drain ends the calls that would otherwise never return. It ends no tenure.
 func (s *service) drain() {
-	s.leases.Drain()
+	s.leases.ShutDown()
 	s.watchers.Drain()
 }
 
 func (s *service) close() {
+	s.leases.Stop()
 	s.stop()
 	s.running.Wait()
 	s.store.Close()

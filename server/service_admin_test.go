@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -152,15 +152,15 @@ func TestAfterRestoreEndsTenuresAndLiftsGenerations(t *testing.T) {
 	old.mustWrite(held, old.increment("total"))
 	w := old.watch(&leasedv1.WatchRequest{Name: "job"})
 	w.expect("SNAPSHOT_BEGIN", "SNAPSHOT job 1", "SNAPSHOT_END")
-	if _, err := store.AfterRestore(old.ctx, testbed.Mongo(t), old.own.Name(), 0); !strings.Contains(fmt.Sprint(err), "stop them all") {
+	if _, err := mongodb.AfterRestore(old.ctx, testbed.Mongo(t), old.own.Name(), 0); !strings.Contains(fmt.Sprint(err), "stop them all") {
 		t.Fatalf("beside a running instance: %v", err)
 	}
 	mustSucceed(t, old.running.stop())
 
 	const above = 1 << 60
-	restored, err := store.AfterRestore(old.ctx, testbed.Mongo(t), old.own.Name(), above)
+	restored, err := mongodb.AfterRestore(old.ctx, testbed.Mongo(t), old.own.Name(), above)
 	mustSucceed(t, err)
-	wantEqual(t, "the outcome", restored, store.Restored{Leases: 1, Ended: 1, Floor: above})
+	wantEqual(t, "the outcome", restored, mongodb.Restored{Leases: 1, Ended: 1, Floor: above})
 	n := old.start()
 	_, err = n.write(held, "", n.increment("total"))
 	wantDetails(t, err, wire.StaleGeneration, "end_reason", "REVOKED")

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -126,6 +127,8 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 		return wire.ReusedID()
 	case lease.CauseQueueFull:
 		return wire.Busy("waiters for this lease", time.Second)
+	case lease.CauseStale, lease.CauseExpectationFailed, lease.CauseDuplicateKey, lease.CauseRejected, lease.CauseTimeout:
+		return &wire.Error{Reason: wire.ParseReason(strings.ToUpper(string(refusal.Cause))), Message: refusal.Message, Details: refusal.Details}
 	default:
 		return wire.Unavailable("a later release has stored a refusal that this instance does not know")
 	}

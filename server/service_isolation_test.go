@@ -10,7 +10,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -146,9 +145,7 @@ func TestActiveLeasesAreFoundAmongManyIdleOnes(t *testing.T) {
 	mustSucceed(t, s.start().running.stop())
 	var states []any
 	for i := range 10002 {
-		state := lease.Unused(fmt.Sprintf("%05d", i), 0)
-		state.Stamp, state.Disabled = 1, i%5000 <= 1 || i == 4999
-		states = append(states, state)
+		states = append(states, bson.M{"_id": fmt.Sprintf("%05d", i), "stamp": 1, "phase": "free", "disabled": i%5000 <= 1 || i == 4999})
 	}
 	_, err := s.own.Collection("leases").InsertMany(s.ctx, states)
 	mustSucceed(t, err)

@@ -11,8 +11,6 @@ import (
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/access"
-	"github.com/leasedhq/leased/internal/service/operation"
-	"github.com/leasedhq/leased/internal/service/writer"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -101,32 +99,6 @@ func (s *service) Check(ctx context.Context, request *leasedv1.CheckRequest) (*l
 		return &leasedv1.CheckResponse{EndReason: endReason(outcome.Refusal.EndReason)}, nil
 	}
 	return &leasedv1.CheckResponse{Current: true}, nil
-}
-
-func (s *service) FencedWrite(ctx context.Context, request *leasedv1.FencedWriteRequest) (*leasedv1.FencedWriteResponse, error) {
-	if err := cmp.Or(checkTenure(request), wire.CheckLabel("request_id", request.GetRequestId())); err != nil {
-		return nil, err
-	}
-	operations, err := operation.Parse(request)
-	if err != nil {
-		return nil, err
-	}
-	for i := range operations {
-		if i > 0 && operations[i].Database == operations[i-1].Database && operations[i].Collection == operations[i-1].Collection {
-			continue
-		}
-		if err := s.policy.Check(request.GetName(), operations[i].Database, operations[i].Collection, s.database); err != nil {
-			return nil, wire.Errorf(wire.WriteRejected, "operation %d: %v", i, err).With("operation", i)
-		}
-	}
-	write := writer.Request{
-		Name: request.GetName(), Generation: request.GetGeneration(), RequestID: request.GetRequestId(),
-		Operations: operations, CompleteJob: request.GetCompleteJob(),
-	}
-	if write.RequestID != "" {
-		write.Digest = operation.Digest(request)
-	}
-	return s.writes.Write(ctx, write)
 }
 
 func checkTenure(request interface {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 )
 
 func afterRestoreCommand() *cli.Command {
@@ -36,7 +36,7 @@ Examples:
 			if above < 0 {
 				return usage(command, "--above must not be negative")
 			}
-			restored, err := store.AfterRestore(ctx, uri, database(command), above)
+			restored, err := mongodb.AfterRestore(ctx, uri, database(command), above)
 			if err != nil {
 				return err
 			}

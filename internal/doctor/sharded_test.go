@@ -17,7 +17,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/localmongo"
 	"github.com/leasedhq/leased/internal/service/telemetry"
-	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/testbed"
 )
 
@@ -54,7 +54,7 @@ func expectOrphanKilled(t *testing.T, uri string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	service, err := store.Open(t.Context(), store.Config{URI: uri, Database: "leased", Telemetry: recorder})
+	service, err := mongodb.Open(t.Context(), mongodb.Config{URI: uri, Database: "leased", Telemetry: recorder})
 	if err != nil {
 		t.Fatal(err)
 	}

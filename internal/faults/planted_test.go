@@ -24,13 +24,13 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 	}{
 		{
 			"a fence update that changes nothing",
-			patch{"fencing/fencing.go", `AppendInt64Element(buffer, "writes", 1)`, `AppendInt64Element(buffer, "writes", 0)`},
+			patch{"internal/store/mongodb/fences.go", `number("writes", 1)`, `number("writes", 0)`},
 			func(r *run) { r.lateCommit("late", r.instances[0]) },
 			[]string{"G3 fenced", "linearizable"},
 		},
 		{
 			"no receipts",
-			patch{"internal/store/records.go", "id := key(receipt.Name, receipt.RequestID)", "id := key(receipt.Name, bson.NewObjectID().Hex())"},
+			patch{"internal/store/mongodb/records.go", "id := key(receipt.Name, receipt.RequestID)", "id := key(receipt.Name, bson.NewObjectID().Hex())"},
 			func(r *run) { r.retryAfterLostReply(r.expect(history.Done, r.acquire("retried", time.Minute, 0))) },
 			[]string{"G4 idempotent"},
 		},

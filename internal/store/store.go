@@ -1,157 +1,95 @@
-// Package store is all that an instance says to MongoDB.
+// Package store is what the service needs of a database, in the service's own terms:
+// transactions, a change stream, and reads at one cluster time. Package mongodb
+// provides it, and the simulation has a model of it.
 //
-// It offers transactions, a change stream, and reads at one cluster time. It
-// retries nothing by itself: callers decide by [Classify]. Nothing read in a
-// transaction is an answer until that transaction has committed, because a
-// deposed primary serves stale reads and only a commit exposes it.
+// A store retries nothing by itself: callers decide by [Classify]. Nothing read in a
+// transaction is an answer until that transaction has committed, because a deposed
+// primary serves stale reads and only a commit exposes it.
 package store
 
 import (
 	"context"
-	"fmt"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"iter"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/event"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"golang.org/x/sync/semaphore"
-
-	"github.com/leasedhq/leased/internal/deployment"
-	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/core/lease"
 )
 
 const (
 	// AttemptTimeout bounds one try at the service's own collections. A call to a
 	// frozen primary would otherwise hang for a minute, long after the election.
 	AttemptTimeout = 2 * time.Second
-	// commitTimeout bounds a wait for a majority. For some time after a frozen
-	// primary has been replaced, each such wait takes 2 s.
-	commitTimeout = 3 * time.Second
-	// cleanupTimeout bounds an abort or a goodbye, which nothing depends on.
-	cleanupTimeout = 500 * time.Millisecond
+	// HeartbeatInterval lets an instance miss two heartbeats within the 3 s after
+	// which it takes MongoDB for lost.
+	HeartbeatInterval = time.Second
+	// OrphanAge is how long a transaction must have been idle to be killed. A live
+	// instance leaves one idle for milliseconds; left alone, an orphan blocks for
+	// over a minute.
+	OrphanAge = time.Second
+	// FenceParts is how many documents make up a tenure's fence. A data transaction
+	// locks one and the tenure's end deletes them all, so the end conflicts with
+	// every write while a slow write does not hold up the others. The number is
+	// part of the stored format.
+	FenceParts = 5
 )
 
-// Config says where the store is and how long it keeps its records.
-type Config struct {
-	URI, Database                  string
-	HistoryRetention, JobRetention time.Duration
-	Telemetry                      *telemetry.Recorder
+// Store is one instance's connection to the database. While it is open, it writes
+// the instance's heartbeat every HeartbeatInterval.
+type Store interface {
+	// Instance names this process in queues and heartbeats.
+	Instance() string
+	// Epoch changes when the database is restored or made anew. Times from
+	// different epochs cannot be compared.
+	Epoch() int64
+	// Elections counts the primaries that this instance has seen. Behind mongos it stays zero.
+	Elections() int64
+	// Latency is how long the latest heartbeat took.
+	Latency() time.Duration
+	// Prepare checks the stored format, reads the epoch and creates what is missing.
+	Prepare(ctx context.Context) error
+
+	// Transact runs body once in a transaction, and commits unless it fails. The
+	// statements get the limit, and the commit a time of its own.
+	Transact(ctx context.Context, limit time.Duration, body func(Transaction) error) error
+	// Unblock asks for this service's abandoned transactions to be killed soon. If
+	// ending names a lease, its running writes are killed too.
+	Unblock(ending string)
+
+	// Now returns a majority-committed time that is later than everything
+	// acknowledged before the call.
+	Now(ctx context.Context) (Time, error)
+	// Follow passes on every write from a time onward, that time included, in order,
+	// until receive returns false or the stream fails. The Notice is reused.
+	Follow(ctx context.Context, from Time, receive func(*Notice) bool) error
+	// Leases yields leases in name order, as they all stood at one time. An error
+	// ends the sequence.
+	Leases(ctx context.Context, at Time, scan Scan) iter.Seq2[lease.State, error]
+	// History returns up to limit of a name's past tenures below a generation, newest first.
+	History(ctx context.Context, at Time, name string, below int64, limit int) ([]lease.Tenure, error)
+
+	// ForgetJob removes a completed job key, and reports whether there was one.
+	ForgetJob(ctx context.Context, name, jobKey string) (bool, error)
+	// Purge removes the idle leases under a prefix that allow accepts. It returns
+	// how many it has removed, even with an error.
+	Purge(ctx context.Context, prefix string, idle time.Duration, allow func(name string) bool) (int64, error)
 }
 
-// Store is one instance's connection to MongoDB.
-type Store struct {
-	config     Config
-	appName    string
-	client     *mongo.Client
-	own, admin *mongo.Database
-	bulkWrite  bool
-	sharded    bool
+// Transaction is one attempt, on one snapshot. After any error it cannot commit.
+type Transaction interface {
+	// ReadLeases returns the state of each name, stored or not.
+	ReadLeases(names []string) (map[string]lease.State, error)
+	// ReadFacts adds to each lease's facts the ones that it needs.
+	ReadFacts(needs map[string]lease.Needs, facts map[string]lease.Facts) error
+	// Save stores changes to different leases, each by compare-and-swap, and sets the
+	// Stamp of their new states. It opens and closes their fences.
+	Save(changes []*lease.Change) error
 
-	instance bson.ObjectID
-	started  time.Time
-	epoch    atomic.Int64
-
-	readers *semaphore.Weighted
-	primary primary
-	pulse   pulse
-	orphans orphans
-}
-
-// Open connects, and creates whatever is missing of the service's database.
-func Open(ctx context.Context, config Config) (*Store, error) {
-	s, err := connect(ctx, config)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Prepare(ctx); err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func connect(ctx context.Context, config Config) (*Store, error) {
-	s := &Store{config: config, appName: "leased/" + config.Database, instance: bson.NewObjectID(), started: time.Now()}
-	s.readers = semaphore.NewWeighted(maxReaders)
-	s.pulse.wanted = make(chan struct{}, 1)
-	s.orphans.wanted = make(chan struct{}, 1)
-	settings, err := deployment.Options(config.URI, s.appName)
-	if err != nil {
-		return nil, err
-	}
-	settings.SetServerMonitor(&event.ServerMonitor{ServerDescriptionChanged: s.primary.observe})
-	client, info, err := deployment.Connect(ctx, settings)
-	if err != nil {
-		return nil, err
-	}
-	s.client, s.own, s.admin, s.bulkWrite = client, client.Database(config.Database), client.Database("admin"), info.BulkWrite
-	s.sharded = info.Sharded
-	return s, nil
-}
-
-// Run writes heartbeats and kills orphaned transactions until ctx ends.
-func (s *Store) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	running.Go(func() { s.beat(ctx) })
-	running.Go(func() { s.sweepOrphans(ctx) })
-	if s.sharded {
-		running.Go(func() { s.nudgeShards(ctx) })
-	}
-	running.Wait()
-}
-
-// Close disconnects.
-func (s *Store) Close() {
-	ctx, cancel := cleanupContext(context.Background())
-	defer cancel()
-	_ = s.client.Disconnect(ctx) // It closes the connections even when it fails.
-}
-
-// Instance names this process in queues.
-func (s *Store) Instance() string { return s.instance.Hex() }
-
-// Epoch changes when the database is restored or made anew. Positions from
-// different epochs cannot be compared.
-func (s *Store) Epoch() int64 { return s.epoch.Load() }
-
-// Elections counts the primaries that the driver has seen. Behind mongos it stays zero.
-func (s *Store) Elections() int64 { return s.primary.count.Load() }
-
-type primary struct {
-	mutex    sync.Mutex
-	election bson.ObjectID
-	count    atomic.Int64
-}
-
-// observe runs before the driver sends anything to the server described.
-func (p *primary) observe(change *event.ServerDescriptionChangedEvent) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	if server := change.NewDescription; server.Kind == "RSPrimary" && server.ElectionID != p.election {
-		p.election = server.ElectionID
-		p.count.Add(1)
-	}
-}
-
-func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-}
-
-// separator joins the parts of an _id. It is a control character, which no name,
-// job key or request id can hold.
-const separator = "\x1f"
-
-func key(name, part string) string { return name + separator + part }
-
-func splitKey(id string) (name, part string) {
-	name, part, _ = strings.Cut(id, separator)
-	return name, part
-}
-
-// historyKey sorts a lease's tenures by generation.
-func historyKey(name string, generation int64) string {
-	return key(name, fmt.Sprintf("%016x", generation))
+	// Apply locks one part of each tenure's fence, and then runs the writes in order.
+	// It returns each write's results, as far as they are known even with an error.
+	Apply(writes []Write, fencePart int) ([][]Result, error)
+	// ReadReceipts returns those of the receipts that exist.
+	ReadReceipts(requests []RequestKey) (map[RequestKey]*Receipt, error)
+	// PutReceipts inserts receipts, and fails as a Replay if one of them exists. One
+	// without a request id gets an id that nobody will ask for.
+	PutReceipts(receipts []Receipt) error
 }

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -79,24 +78,6 @@ func Busy(what string, retryAfter time.Duration) *Error {
 
 // Unavailable says why this instance has no answer. The server adds what that means for the request.
 func Unavailable(why string) *Error { return Errorf(StoreUnavailable, "%s", why) }
-
-// Rejected reports MongoDB's refusal of a write, with the fields that a validator objects to, if any.
-func Rejected(subject, why string, code int, fields []string) *Error {
-	const format = "MongoDB refused %s: %s (its error %d); nothing was applied"
-	if len(fields) == 0 {
-		return Errorf(WriteRejected, format, subject, why, code)
-	}
-	list, _ := json.Marshal(fields) // Strings always encode.
-	return Errorf(WriteRejected, format, subject, why+" in the fields "+string(list), code).With("fields", string(list))
-}
-
-// Duplicate reports a write that a unique index refused. Its name may be unknown.
-func Duplicate(subject, index string) *Error {
-	if index == "" {
-		return Errorf(DuplicateKey, "%s would repeat a key of a unique index; nothing was applied", subject)
-	}
-	return Errorf(DuplicateKey, "%s would repeat a key of the unique index %q; nothing was applied", subject, index).With("index", index)
-}
 
 // NotCurrent reports a tenure that has ended for endReason, or for an unknown one if that is empty.
 func NotCurrent(reason Reason, generation int64, endReason string) *Error {

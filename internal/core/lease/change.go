@@ -41,10 +41,10 @@ const (
 // Event is one step of a change, with the parts of the state that later steps
 // of the same change may overwrite.
 type Event struct {
-	Kind           EventKind `bson:"kind"`
-	Tenure         *Tenure   `bson:"tenure,omitempty"`
-	Disabled       bool      `bson:"disabled,omitempty"`
-	DisabledReason string    `bson:"disabled_reason,omitempty"`
+	Kind           EventKind
+	Tenure         *Tenure
+	Disabled       bool
+	DisabledReason string
 }
 
 // State is the lease just after the event, given the state after its whole

@@ -14,10 +14,10 @@ type Receipt struct {
 
 // Job is a completed job key.
 type Job struct {
-	Key         string    `bson:"job_key"`
-	Holder      string    `bson:"holder"`
-	Generation  int64     `bson:"generation"`
-	CompletedAt time.Time `bson:"completed_at"`
+	Key         string
+	Holder      string
+	Generation  int64
+	CompletedAt time.Time
 }
 
 // Facts are one lease's records outside its document. They must be read in the
@@ -38,33 +38,22 @@ type Needs struct {
 // Any reports whether a fact is needed.
 func (n Needs) Any() bool { return len(n.Receipts)+len(n.Jobs)+len(n.Past) > 0 }
 
-// Cause says why a command was refused.
-type Cause string
-
-// The causes, and the fields of Refusal that each one sets.
-const (
-	CauseHeld         Cause = "held"          // Holder and Generation while held, TimeLeft, Waiters
-	CauseLost         Cause = "lost"          // Generation, Highest, EndReason
-	CauseDisabled     Cause = "disabled"      // Reason
-	CauseBanned       Cause = "banned"        // Holder, Reason, At
-	CauseJobCompleted Cause = "job_completed" // Holder, Generation, At
-	CauseDisplaced    Cause = "displaced"
-	CauseNoJob        Cause = "no_job"
-	CauseIDReused     Cause = "id_reused"
-	CauseQueueFull    Cause = "queue_full"
-)
-
-// Refusal is a definite no.
-type Refusal struct {
-	Cause      Cause         `bson:"cause"`
-	Holder     string        `bson:"holder,omitempty"`
-	Generation int64         `bson:"generation,omitempty"`
-	Highest    int64         `bson:"highest,omitempty"`
-	EndReason  EndReason     `bson:"end_reason,omitempty"`
-	Reason     string        `bson:"reason,omitempty"`
-	At         time.Time     `bson:"at,omitempty"`
-	TimeLeft   time.Duration `bson:"time_left,omitempty"`
-	Waiters    int           `bson:"waiters,omitempty"`
+// Sought returns the facts with each need marked as looked for and absent. The store
+// then fills in those that it finds.
+func (f Facts) Sought(needs Needs) Facts {
+	if f.Receipts == nil {
+		f = Facts{Receipts: map[string]*Receipt{}, Jobs: map[string]*Job{}, Past: map[int64]*Tenure{}}
+	}
+	for _, requestID := range needs.Receipts {
+		f.Receipts[requestID] = nil
+	}
+	for _, jobKey := range needs.Jobs {
+		f.Jobs[jobKey] = nil
+	}
+	for _, generation := range needs.Past {
+		f.Past[generation] = nil
+	}
+	return f
 }
 
 // receipt finds an earlier answer. It asks for one to be read only if required.

@@ -34,13 +34,26 @@ func (p PassOver) apply(c *Change) Outcome {
 	if offer, ok := c.State.Offer(); !ok || offer.Key != p.Key || offer.Instance != p.Instance {
 		return Outcome{}
 	}
+	c.vacate(func(waiter Waiter) bool { return waiter.Instance == p.Instance && !p.Spare[waiter.Key] })
+	return Outcome{}
+}
+
+// Vacate skips the waiters of instances whose heartbeats have stopped, before any of
+// them holds up an offer. Like those passed over, they can come back to their places.
+type Vacate struct{ Instances []string }
+
+func (v Vacate) apply(c *Change) Outcome {
+	c.vacate(func(waiter Waiter) bool { return slices.Contains(v.Instances, waiter.Instance) })
+	return Outcome{}
+}
+
+func (c *Change) vacate(gone func(Waiter) bool) {
 	for i, waiter := range c.State.Queue {
-		if waiter.Instance == p.Instance && waiter.Present() && !p.Spare[waiter.Key] {
+		if waiter.Present() && gone(waiter) {
 			state := c.revise()
 			state.Queue[i].LeftAt = state.Revision
 		}
 	}
-	return Outcome{}
 }
 
 // Sweep gives up the places that have been vacant since a revision.

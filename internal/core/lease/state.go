@@ -4,8 +4,6 @@
 // with the next state and everything that must be stored with it. The package
 // does no I/O and reads no clock. Its outcomes mean nothing until the change has
 // been committed against the state that it started from.
-//
-// The bson tags are the stored format. Fields may be added, never renamed.
 package lease
 
 import (
@@ -41,76 +39,73 @@ const (
 // State is all that is stored about one name. Its slices are shared between
 // copies, so only a Change, which clones them, may alter them.
 type State struct {
-	Name string `bson:"_id"`
+	Name string
 	// Generation is the highest so far. A new lease starts at the purge floor.
-	Generation int64 `bson:"generation"`
+	Generation int64
 	// Revision counts every change but plain renewals.
-	Revision int64 `bson:"revision"`
+	Revision int64
 	// Renewals counts the changes that renewed. Expiry is timed on it, and not on
 	// Revision, which waiters also move.
-	Renewals int64 `bson:"renewals"`
+	Renewals int64
 	// Stamp is drawn by the store for each revision. It is zero until stored.
-	Stamp int64 `bson:"stamp"`
+	Stamp int64
 
-	Phase Phase `bson:"phase"`
+	Phase Phase
 	// Tenure is the current tenure or, if there is none, the last one.
-	Tenure  Tenure   `bson:"tenure"`
-	Silence Silence  `bson:"silence,omitempty"`
-	Queue   []Waiter `bson:"queue,omitempty"`
+	Tenure  Tenure
+	Silence Silence
+	Queue   []Waiter
 
-	Disabled       bool   `bson:"disabled,omitempty"`
-	DisabledReason string `bson:"disabled_reason,omitempty"`
-	Bans           []Ban  `bson:"bans,omitempty"`
+	Disabled       bool
+	DisabledReason string
+	Bans           []Ban
 
 	// FenceOpen says that the tenure has fence documents, which its end must delete.
-	FenceOpen bool `bson:"fence_open,omitempty"`
+	FenceOpen bool
 	// Drains rises each time that an ender asks the tenure's writes to hold back.
-	Drains int64 `bson:"drains,omitempty"`
+	Drains int64
 
-	ChangedAt time.Time `bson:"changed_at"`
+	ChangedAt time.Time
 }
 
 // Tenure is one grant. Its times are for people; no rule reads them.
 type Tenure struct {
-	Generation int64         `bson:"generation"`
-	Holder     string        `bson:"holder"`
-	Value      string        `bson:"value,omitempty"`
-	JobKey     string        `bson:"job_key,omitempty"`
-	Principal  string        `bson:"principal,omitempty"`
-	Peer       string        `bson:"peer,omitempty"`
-	TTL        time.Duration `bson:"ttl"`
-	LockDelay  time.Duration `bson:"lock_delay,omitempty"`
-	AcquiredAt time.Time     `bson:"acquired_at"`
-	RenewedAt  time.Time     `bson:"renewed_at"`
+	Generation int64
+	Holder     string
+	Value      string
+	JobKey     string
+	Principal  string
+	Peer       string
+	TTL        time.Duration
+	LockDelay  time.Duration
+	AcquiredAt time.Time
+	RenewedAt  time.Time
 
-	EndReason    EndReason `bson:"end_reason,omitempty"`
-	EndedAt      time.Time `bson:"ended_at,omitempty"`
-	EndedBy      string    `bson:"ended_by,omitempty"`
-	RevokeReason string    `bson:"revoke_reason,omitempty"`
-	JobCompleted bool      `bson:"job_completed,omitempty"`
+	EndReason    EndReason
+	EndedAt      time.Time
+	EndedBy      string
+	RevokeReason string
+	JobCompleted bool
 }
 
 // Silence is how long an instance has seen Renewals stand still. It lets an
 // instance that has just started go on counting where another stopped.
 type Silence struct {
-	Renewals int64         `bson:"renewals"`
-	Duration time.Duration `bson:"duration"`
+	Renewals int64
+	Duration time.Duration
 }
-
-// IsZero keeps an empty Silence out of the stored document.
-func (s Silence) IsZero() bool { return s.Duration == 0 }
 
 // Waiter is a place in the queue. It is small because every change rewrites the
 // whole queue: the rest of the request stays with the waiter's instance.
 type Waiter struct {
-	Key      string    `bson:"key"`
-	Digest   []byte    `bson:"digest,omitempty"`
-	Holder   string    `bson:"holder"`
-	Instance string    `bson:"instance"`
-	Since    time.Time `bson:"since"`
+	Key      string
+	Digest   []byte
+	Holder   string
+	Instance string
+	Since    time.Time
 	// LeftAt is the revision at which the caller went away, or zero. The place is
 	// kept for a retry, but skipped.
-	LeftAt int64 `bson:"left_at,omitempty"`
+	LeftAt int64
 }
 
 // Present reports whether a caller is thought to be waiting in this place.
@@ -118,9 +113,9 @@ func (w Waiter) Present() bool { return w.LeftAt == 0 }
 
 // Ban keeps a holder label out until a wall-clock time.
 type Ban struct {
-	Holder string    `bson:"holder"`
-	Reason string    `bson:"reason,omitempty"`
-	Until  time.Time `bson:"until"`
+	Holder string
+	Reason string
+	Until  time.Time
 }
 
 // BansAt returns the bans in force, in a slice of their own.

@@ -1,12 +1,9 @@
-// Package coordinator runs the rules against the store for one instance.
+// Package coordinator drives an instance's state machine. It owns what package instance
+// must do without: the clock, goroutines, transactions and the change stream.
 //
-// It mirrors the live leases from the change stream, times their countdowns on
-// the monotonic clock, keeps this instance's waiters, and commits commands in
-// groups. The mirror only saves reads and says when to act: every answer comes
-// from a committed transaction that read the lease or swapped it, so a stale
-// mirror costs a retry and never a wrong answer.
-//
-// One mutex guards all of it. Nothing waits for MongoDB while holding it.
+// It decides nothing. Each call, notice, timer and finished transaction becomes one
+// step of the machine, and the step's effects are carried out. One mutex guards the
+// machine, and nothing waits for the store while holding it.
 package coordinator
 
 import (
@@ -15,8 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
+	"github.com/leasedhq/leased/internal/core/instance"
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/service/watch"
@@ -24,151 +20,135 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-const (
-	// maxCommands is about what commits within a second or two. Renewals have a
-	// bound of their own, so that no other load can shut them out.
-	maxCommands = 10000
-	maxRenewals = 20000
-	// maxWaiting bounds the Acquire calls that may wait, over all leases.
-	maxWaiting = 50000
-	busyPause  = 250 * time.Millisecond
-)
+// Config is what a coordinator works with.
+type Config struct {
+	Store     store.Store
+	Hub       *watch.Hub
+	Telemetry *telemetry.Recorder
+	Runtime   Runtime
+	Random    *rand.Rand
+}
 
-// Coordinator serves one instance's lease commands.
+// Coordinator serves one instance's lease commands and fenced writes.
 type Coordinator struct {
-	store     *store.Store
+	store     store.Store
 	hub       *watch.Hub
 	telemetry *telemetry.Recorder
-	instance  string
-	// offset keeps instances from all expiring the same lease at the same moment.
-	offset time.Duration
+	runtime   Runtime
 
-	commands, renewals, waiting *semaphore.Weighted
-	// retries bounds the transactions that run outside the lanes.
-	retries *semaphore.Weighted
+	// life ends with Stop, and running is the goroutines that Stop waits for.
+	life    context.Context
+	end     context.CancelFunc
 	running sync.WaitGroup
 
-	mutex              sync.Mutex
-	entries            map[string]*entry
-	main, side, ending *lane
-	contact            contact
-	// refusal, once set, is the answer to every Acquire that would wait.
-	refusal error
+	mutex   sync.Mutex
+	machine *instance.Machine
+	// tickAt is when the next tick is due, and cancelTick stops it.
+	tickAt     time.Time
+	cancelTick func() bool
+	// closeStream ends the change stream, which is then opened again.
+	closeStream context.CancelFunc
+	// wasReady and everReady are as of the latest tick.
+	wasReady, everReady bool
 }
 
-// command is one rule on its way to the store. All fields are under the mutex.
-type command struct {
-	rule lease.Command
-	// ctx and done are nil for the coordinator's own commands.
-	ctx     context.Context
-	done    chan struct{}
-	outcome lease.Outcome
-	err     error
-
-	answered, abandoned bool
-	// timed marks the one command that an entry's timer may have outstanding.
-	timed bool
-}
-
-// New makes a coordinator. It answers nothing until Run.
-func New(source *store.Store, hub *watch.Hub, recorder *telemetry.Recorder) *Coordinator {
-	return &Coordinator{
-		store: source, hub: hub, telemetry: recorder, instance: source.Instance(), offset: rand.N(maxOffset),
-		commands: semaphore.NewWeighted(maxCommands), renewals: semaphore.NewWeighted(maxRenewals),
-		waiting: semaphore.NewWeighted(maxWaiting), retries: semaphore.NewWeighted(maxRetries),
-		entries: map[string]*entry{}, contact: contact{elections: source.Elections()},
-		main: newLane("leases"), side: newLane("leases-side"), ending: newLane("endings"),
+// Start makes a coordinator that works until Stop. It is not Ready at first.
+func Start(config Config) *Coordinator {
+	c := &Coordinator{
+		store: config.Store, hub: config.Hub, telemetry: config.Telemetry, runtime: config.Runtime,
+		machine:     instance.New(instance.Config{Instance: config.Store.Instance(), WriteTime: wire.MaxWriteTime, Random: config.Random}),
+		cancelTick:  func() bool { return false },
+		closeStream: func() {},
 	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.tick()
+	c.start(c.follow)
+	return c
 }
 
-// Run works until ctx ends. Calls must have returned by then.
-func (c *Coordinator) Run(ctx context.Context) {
-	for _, lane := range []*lane{c.main, c.side, c.ending} {
-		c.running.Go(func() { c.runLane(ctx, lane) })
-	}
-	c.running.Go(func() { c.follow(ctx) })
-	c.running.Go(func() { c.supervise(ctx) })
+// Stop waits for the coordinator's goroutines. Calls must have returned.
+func (c *Coordinator) Stop() {
+	c.mutex.Lock()
+	c.end()
+	c.cancelTick()
+	c.mutex.Unlock()
 	c.running.Wait()
+}
 
+// ShutDown sends the waiters, present and future, to another instance.
+func (c *Coordinator) ShutDown() { c.step(instance.ShutDown{}, nil) }
+
+// Ready reports whether this instance can write to the store and read its changes.
+func (c *Coordinator) Ready() bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	for _, e := range c.entries {
-		c.evict(e)
-	}
-}
-
-// Do commits one command and returns its outcome. An error leaves it unknown
-// whether the command took effect, unless the error is OVERLOADED.
-func (c *Coordinator) Do(ctx context.Context, name string, rule lease.Command) (lease.Outcome, error) {
-	bound := c.commands
-	if isRenewal(rule) {
-		bound = c.renewals
-	}
-	if !bound.TryAcquire(1) {
-		return lease.Outcome{}, wire.Busy("requests in progress", busyPause)
-	}
-	defer bound.Release(1)
-	return c.await(name, c.submit(ctx, name, rule), nil)
-}
-
-func (c *Coordinator) submit(ctx context.Context, name string, rule lease.Command) *command {
-	submitted := &command{rule: rule, ctx: ctx, done: make(chan struct{})}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	c.enqueue(c.entry(name), submitted)
-	return submitted
-}
-
-// await waits for the answer. When waitOver fires, an Acquire stops waiting for the lease.
-func (c *Coordinator) await(name string, submitted *command, waitOver <-chan time.Time) (lease.Outcome, error) {
-	for {
-		select {
-		case <-submitted.done:
-			return submitted.outcome, submitted.err
-		case <-waitOver:
-			c.stopWaiting(name, submitted)
-		case <-submitted.ctx.Done():
-			c.abandon(name, submitted)
-			return lease.Outcome{}, submitted.ctx.Err()
-		}
-	}
-}
-
-func (cmd *command) answer(outcome lease.Outcome, err error) {
-	cmd.outcome, cmd.err, cmd.answered = outcome, err, true
-	if cmd.done != nil {
-		close(cmd.done)
-	}
-}
-
-func isRenewal(rule lease.Command) bool {
-	_, renewal := rule.(lease.Renew)
-	return renewal
-}
-
-// Fence is what the mirror knows of a tenure's fence. It is a hint: the fence
-// itself decides.
-type Fence struct {
-	Tenure lease.Tenure
-	Open   bool
-	// Draining asks writers to hold back, because the tenure is being ended.
-	Draining bool
-}
-
-// Fence looks a tenure up in the mirror.
-func (c *Coordinator) Fence(name string, generation int64) Fence {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	e := c.entries[name]
-	if e == nil || !e.state.Current(generation) {
-		return Fence{}
-	}
-	return Fence{Tenure: e.state.Tenure, Open: e.state.FenceOpen, Draining: e.state.Drains > 0 && time.Since(e.drainSeen) < drainTime}
+	return c.machine.Ready(c.runtime.Now())
 }
 
 // TimeLeft estimates how much of a state's countdown remains.
 func (c *Coordinator) TimeLeft(state *lease.State) time.Duration {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	return max(state.Countdown().Length-c.entries[state.Name].elapsed(state, time.Now()), 0)
+	return c.machine.TimeLeft(c.runtime.Now(), state)
+}
+
+// step runs the machine once. If the input ends a transaction, ended describes it.
+func (c *Coordinator) step(input instance.Input, ended *telemetry.Transaction) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	now := c.runtime.Now()
+	effects := c.machine.Step(now, input)
+	if c.life.Err() != nil {
+		return
+	}
+	for _, group := range effects.WriteGroups {
+		c.start(func() { c.commitWrites(group) })
+	}
+	for _, group := range effects.CommandGroups {
+		c.start(func() { c.commitCommands(group) })
+	}
+	for _, answer := range effects.Answers {
+		answer.Caller.(Receiver)(Answer{Answer: answer, transaction: ended})
+	}
+	for _, ending := range effects.Unblock {
+		c.store.Unblock(ending)
+	}
+	if effects.Reopen {
+		c.closeStream()
+	}
+	_, ticked := input.(instance.Tick)
+	if ticked || effects.Deadline.Before(c.tickAt) {
+		c.cancelTick()
+		c.tickAt = effects.Deadline
+		c.cancelTick = c.runtime.AfterFunc(effects.Deadline.Sub(now), c.tick)
+	}
+}
+
+func (c *Coordinator) start(work func()) {
+	c.running.Add(1)
+	c.runtime.Go(func() {
+		defer c.running.Done()
+		work()
+	})
+}
+
+func (c *Coordinator) tick() {
+	c.step(instance.Tick{Elections: c.store.Elections(), Latency: c.store.Latency()}, nil)
+
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	ready := c.machine.Ready(c.runtime.Now())
+	switch {
+	case !c.everReady || c.life.Err() != nil:
+	case ready && !c.wasReady:
+		c.telemetry.Logger.Info("regained MongoDB")
+	case !ready:
+		if c.wasReady {
+			c.telemetry.Logger.Error("lost MongoDB: this instance cannot write to it or read its changes")
+		}
+		// Like the waiters, the watchers are better off with another instance.
+		c.hub.Interrupt(wire.Unavailable(instance.ErrLostContact.Error()))
+	}
+	c.wasReady = ready
+	c.everReady = c.everReady || ready
 }

@@ -20,14 +20,17 @@ type pacer struct {
 }
 
 func (p *pacer) note(committed store.Time) {
-	p.latest, p.grouped = committed, p.grouped || committed == p.latest
+	p.grouped = p.grouped || committed == p.latest
+	p.latest = committed
 }
 
 // pause ends a batch, and returns how long to wait before reading the next.
-func (p *pacer) pause(now, othersChangedAt time.Time) (pause time.Duration) {
-	if !p.grouped && now.Sub(othersChangedAt) > contendedTime {
+// alone says that no other instance has changed a lease lately.
+func (p *pacer) pause(now time.Time, alone bool) (pause time.Duration) {
+	if !p.grouped && alone {
 		pause = max(readInterval-now.Sub(p.readAt), 0)
 	}
-	p.readAt, p.grouped = now.Add(pause), false
+	p.readAt = now.Add(pause)
+	p.grouped = false
 	return pause
 }

@@ -31,7 +31,7 @@ func TestOnlyAQuickRunOfOwnLoneCommitsIsPaced(t *testing.T) {
 		for _, commit := range step.commits {
 			reads.note(commit)
 		}
-		pause := reads.pause(now, others)
+		pause := reads.pause(now, now.Sub(others) > time.Second)
 		if now = now.Add(pause); pause != step.want {
 			t.Errorf("%s: paused for %v, want %v", step.what, pause, step.want)
 		}

@@ -1,4 +1,5 @@
-// Package operation turns the operations of a FencedWrite into vetted BSON.
+// Package operation turns the operations of a FencedWrite into vetted BSON, and
+// what they did into its answer.
 //
 // What Parse returns is well formed, within the API's limits and free of
 // server-side JavaScript, and MongoDB reads each operation as the kind that the
@@ -16,31 +17,15 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
-)
-
-// Kind says what an Operation does.
-type Kind int
-
-// The kinds of Operation.
-const (
-	Insert Kind = iota
-	Update
-	Replace
-	Delete
 )
 
 // Operation is one vetted write. Its bytes may be shared with the request, so
 // neither may be changed.
 type Operation struct {
-	Database, Collection string
-	Kind                 Kind
-	// Filter selects the documents of an update, replace or delete.
-	Filter bson.Raw
-	// Document is the document to insert, which always has an _id, the
-	// replacement, the update operators or, if Pipeline is set, an array of stages.
-	Document               bson.Raw
-	Pipeline, Many, Upsert bool
+	// An inserted Document always has an _id.
+	store.Statement
 	// ExpectMatched, if set, is how many documents Filter must match.
 	ExpectMatched *int64
 	// InsertedID is the _id of an insert.
@@ -51,7 +36,7 @@ type Operation struct {
 
 // Parse vets a request's operations. Its errors are *wire.Error: WRITE_REJECTED
 // for JavaScript and INVALID_FIELD for everything else.
-func Parse(request *leasedv1.FencedWriteRequest) ([]Operation, error) {
+func Parse(request *leasedv1.FencedWriteRequest) (List, error) {
 	sent := request.GetOperations()
 	if len(sent) == 0 || len(sent) > wire.MaxOperations {
 		return nil, wire.InvalidField("operations", "must number from 1 to %d, not %d", wire.MaxOperations, len(sent))
@@ -60,7 +45,7 @@ func Parse(request *leasedv1.FencedWriteRequest) ([]Operation, error) {
 		return nil, wire.InvalidField("operations", "must fit in a request of %d bytes, not %d", wire.MaxWriteBytes, size)
 	}
 	var parser parser
-	operations := make([]Operation, len(sent))
+	operations := make(List, len(sent))
 	for index := range sent {
 		if flaw := parser.parse(sent[index], &operations[index]); flaw != nil {
 			return nil, flaw.in(fmt.Sprintf("operations[%d]", index)).asError().With("operation", index)

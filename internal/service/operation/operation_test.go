@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -102,23 +103,23 @@ func TestParseKeepsWhatWasAsked(t *testing.T) {
 	}{
 		"insert": {
 			inserting(jsonDocument(plain)),
-			Operation{Kind: Insert, Document: raw(t, plain), InsertedID: raw(t, plain).Lookup("_id"), JSON: true},
+			Operation{Statement: store.Statement{Kind: store.Insert, Document: raw(t, plain)}, InsertedID: raw(t, plain).Lookup("_id"), JSON: true},
 		},
 		"update": {
 			expecting(0, updating(&leasedv1.Update{Filter: bsonDocument(raw(t, filter)), Update: jsonDocument(operators), Many: true})),
-			Operation{Kind: Update, Filter: raw(t, filter), Document: raw(t, operators), Many: true, ExpectMatched: new(int64(0))},
+			Operation{Statement: store.Statement{Kind: store.Update, Filter: raw(t, filter), Document: raw(t, operators), Many: true}, ExpectMatched: new(int64(0))},
 		},
 		"pipeline": {
 			updating(&leasedv1.Update{Filter: jsonDocument(filter), Pipeline: []*leasedv1.Document{jsonDocument(stage), bsonDocument(raw(t, stage))}, Upsert: true}),
-			Operation{Kind: Update, Filter: raw(t, filter), Document: raw(t, `{"0":`+stage+`,"1":`+stage+`}`), Pipeline: true, Upsert: true, JSON: true},
+			Operation{Statement: store.Statement{Kind: store.Update, Filter: raw(t, filter), Document: raw(t, `{"0":`+stage+`,"1":`+stage+`}`), Pipeline: true, Upsert: true}, JSON: true},
 		},
 		"replace": {
 			replacing(&leasedv1.Replace{Filter: jsonDocument(filter), Replacement: jsonDocument(`{}`), Upsert: true}),
-			Operation{Kind: Replace, Filter: raw(t, filter), Document: raw(t, `{}`), Upsert: true, JSON: true},
+			Operation{Statement: store.Statement{Kind: store.Replace, Filter: raw(t, filter), Document: raw(t, `{}`), Upsert: true}, JSON: true},
 		},
 		"delete": {
 			deleting(bsonDocument(raw(t, `{}`)), true),
-			Operation{Kind: Delete, Filter: raw(t, `{}`), Many: true},
+			Operation{Statement: store.Statement{Kind: store.Delete, Filter: raw(t, `{}`), Many: true}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -19,11 +20,13 @@ type parser struct {
 }
 
 func (p *parser) parse(sent *leasedv1.Operation, operation *Operation) *flaw {
-	operation.Database, operation.Collection = sent.GetDatabase(), sent.GetCollection()
+	operation.Database = sent.GetDatabase()
+	operation.Collection = sent.GetCollection()
 	if flaw := checkNamespace(operation.Database, operation.Collection); flaw != nil {
 		return flaw
 	}
-	if operation.ExpectMatched = sent.ExpectMatched; operation.ExpectMatched != nil {
+	operation.ExpectMatched = sent.ExpectMatched
+	if operation.ExpectMatched != nil {
 		if sent.GetInsert() != nil {
 			return invalid("does not apply to an insert").in("expect_matched")
 		}
@@ -39,7 +42,8 @@ func (p *parser) parse(sent *leasedv1.Operation, operation *Operation) *flaw {
 	case *leasedv1.Operation_Replace:
 		return p.replace(kind.Replace, operation).in("replace")
 	case *leasedv1.Operation_Delete:
-		operation.Kind, operation.Many = Delete, kind.Delete.GetMany()
+		operation.Kind = store.Delete
+		operation.Many = kind.Delete.GetMany()
 		return p.filter(kind.Delete.GetFilter(), operation).in("delete")
 	default:
 		return invalid("must have one of insert, update, replace and delete")
@@ -59,13 +63,17 @@ func (p *parser) insert(sent *leasedv1.Insert, operation *Operation) *flaw {
 		document = endDocument(append(identified, elementsOf(document)...), start)
 		id, _ = findID(document)
 	}
-	operation.Kind, operation.Document, operation.InsertedID = Insert, document, id
+	operation.Kind = store.Insert
+	operation.Document = document
+	operation.InsertedID = id
 	operation.JSON = isJSON(sent.GetDocument())
 	return nil
 }
 
 func (p *parser) update(sent *leasedv1.Update, operation *Operation) *flaw {
-	operation.Kind, operation.Many, operation.Upsert = Update, sent.GetMany(), sent.GetUpsert()
+	operation.Kind = store.Update
+	operation.Many = sent.GetMany()
+	operation.Upsert = sent.GetUpsert()
 	operation.Pipeline = len(sent.GetPipeline()) > 0
 	flaw := p.filter(sent.GetFilter(), operation)
 	switch {
@@ -98,7 +106,8 @@ func (p *parser) pipeline(stages []*leasedv1.Document) (bson.Raw, *flaw) {
 }
 
 func (p *parser) replace(sent *leasedv1.Replace, operation *Operation) *flaw {
-	operation.Kind, operation.Upsert = Replace, sent.GetUpsert()
+	operation.Kind = store.Replace
+	operation.Upsert = sent.GetUpsert()
 	flaw := p.filter(sent.GetFilter(), operation)
 	if flaw != nil {
 		return flaw

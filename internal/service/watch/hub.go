@@ -28,7 +28,7 @@ const (
 	maxWatchers = 10000
 	// maxCatchUps bounds the change streams that watchers open for themselves.
 	maxCatchUps = 8
-	// heartbeatPause and the instance's one echo a second make a heartbeat every
+	// heartbeatPause and the store's one heartbeat a second give watchers one every
 	// 2 to 3 s, well inside the 5 s that the API promises.
 	heartbeatPause = 1900 * time.Millisecond
 )
@@ -49,7 +49,7 @@ func (i item) weight() int {
 
 // items turns a notice into what watchers get.
 func items(notice *store.Notice) []item {
-	if notice.Kind == store.Echo {
+	if notice.Kind == store.OwnHeartbeat {
 		return []item{{position: endOf(notice.Time)}}
 	}
 	result := make([]item, len(notice.Events))
@@ -62,7 +62,7 @@ func items(notice *store.Notice) []item {
 
 // Hub serves one instance's watchers.
 type Hub struct {
-	store     *store.Store
+	store     store.Store
 	telemetry *telemetry.Recorder
 	admitted  *semaphore.Weighted
 	catchUps  *semaphore.Weighted
@@ -90,7 +90,7 @@ type subscription struct {
 }
 
 // NewHub makes a hub that knows no events until Reset.
-func NewHub(source *store.Store, recorder *telemetry.Recorder) *Hub {
+func NewHub(source store.Store, recorder *telemetry.Recorder) *Hub {
 	return &Hub{
 		store: source, telemetry: recorder, floor: endOf(math.MaxUint64),
 		admitted: semaphore.NewWeighted(maxWatchers), catchUps: semaphore.NewWeighted(maxCatchUps),

@@ -1,249 +1,176 @@
-// Package writer commits fenced writes, many to a transaction.
+// Package writer runs one group of fenced writes as one transaction.
 //
-// Each transaction locks its tenures' fences, runs the operations and inserts a
-// receipt for each request. A write that fails, conflicts or is slow leaves the
-// group, so that it fails alone. A refusal is committed as a receipt before it
-// is returned: that makes it final, and proves that it came from a real primary.
+// The transaction locks its tenures' fences, runs the statements and inserts a receipt
+// for each request. The writer tries that once and reports what it found. Package
+// instance decides who shares a group, and what follows a failure.
 //
 // Writes that are in progress together may apply in any order, and see each other
 // only as far as MongoDB's snapshot isolation makes them.
 package writer
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-	"golang.org/x/sync/semaphore"
-	"golang.org/x/time/rate"
-
-	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/core/instance"
 	"github.com/leasedhq/leased/internal/core/lease"
-	"github.com/leasedhq/leased/internal/service/coordinator"
-	"github.com/leasedhq/leased/internal/service/operation"
-	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
-	"github.com/leasedhq/leased/internal/wire"
 )
 
-const (
-	// maxLoad bounds the writes in progress by their bytes, each counted with
-	// writeOverhead more. That admits about 8,000 small ones or 32 of the largest.
-	maxLoad       = 128 << 20
-	writeOverhead = 16 << 10
-	busyPause     = 250 * time.Millisecond
-
-	// A write past either of these would take much of a group's time, and runs apart.
-	heavyOperations = 64
-	heavyBytes      = 256 << 10
-
-	// drainPause is how often a held-back write looks whether its tenure has ended.
-	drainPause = 10 * time.Millisecond
-	// maxFenceMisses ends the loop in which a lease and its fence disagree, as
-	// they can only if somebody has edited the service's collections.
-	maxFenceMisses = 3
+var (
+	errRefused        = errors.New("a write of the group was refused")
+	errPrimaryChanged = errors.New("the primary has changed since a write was refused")
 )
 
-// Request is one vetted FencedWrite.
-type Request struct {
-	Name       string
-	Generation int64
-	// RequestID may be empty. Digest is needed only with one.
-	RequestID   string
-	Digest      []byte
-	Operations  []operation.Operation
-	CompleteJob bool
+// attempt is one transaction. The verdicts that it sets are answers only if it commits.
+type attempt struct {
+	source   store.Store
+	group    *instance.WriteGroup
+	verdicts []instance.Verdict
+	// fresh indexes the writes that have no receipt, and running those of them that
+	// have no refusal either.
+	fresh, running []int
+	results        [][]store.Result
 }
 
-// Writer serves one instance's fenced writes.
-type Writer struct {
-	store     *store.Store
-	leases    *coordinator.Coordinator
-	telemetry *telemetry.Recorder
-
-	load       *semaphore.Weighted
-	main, side *lane
-	apart      apart
-	contention contention
-	sweeps     rate.Sometimes
-}
-
-// write is a Request in progress. Whoever is running it owns its fields.
-type write struct {
-	Request
-	ctx   context.Context
-	bytes int
-	job   *lease.Job
-	// company, if set, is the largest group that it may join, having been in a slow one.
-	company int
-	// slow says that it has run out of time even alone, though not yet of its full time.
-	slow bool
-	// done takes the verdict of a lane.
-	done chan verdict
-
-	// refusal, once set, is committed in place of the operations. If it came from
-	// running them, it holds only under the primary that elections counted.
-	refusal   *wire.Error
-	elections int64
-	// cause is MongoDB's own text for the refusal, for the log.
-	cause error
-
-	response *leasedv1.FencedWriteResponse
-	err      error
-	// transaction gave the answer. Its caller traces it, which spares the lane that time.
-	transaction *telemetry.Transaction
-}
-
-// verdict says what becomes of a write after a transaction.
-type verdict int
-
-const (
-	undecided verdict = iota
-	// answered has set the response or the error.
-	answered
-	again
-	conflicted
-	runApart
-	fenceMissing
-)
-
-// New makes a writer. It answers nothing until Run.
-func New(source *store.Store, leases *coordinator.Coordinator, recorder *telemetry.Recorder) *Writer {
-	return &Writer{
-		store: source, leases: leases, telemetry: recorder, load: semaphore.NewWeighted(maxLoad),
-		main: newLane("writes", mainSlot), side: newLane("writes-side", sideSlot),
-		apart:  newApart(),
-		sweeps: rate.Sometimes{Interval: store.OrphanAge / 4},
+// Commit runs a group. It reads the clock only to report how long the statements took.
+func Commit(ctx context.Context, source store.Store, now func() time.Time, group *instance.WriteGroup) instance.WritesDone {
+	a := &attempt{source: source, group: group, verdicts: make([]instance.Verdict, len(group.Writes))}
+	done := instance.WritesDone{Group: group, Verdicts: a.verdicts, Elections: source.Elections()}
+	start := now()
+	done.Err = source.Transact(ctx, group.Limit, func(t store.Transaction) error {
+		err := a.run(t)
+		done.Took = now().Sub(start)
+		return err
+	})
+	if failed, ok := errors.AsType[*store.Error](done.Err); ok && failed.Failure == store.Rejected {
+		a.blameRejection(failed)
 	}
+	return done
 }
 
-// Run works until ctx ends. Calls must have returned by then.
-func (w *Writer) Run(ctx context.Context) {
-	var running sync.WaitGroup
-	running.Go(func() { w.runLane(ctx, w.main) })
-	running.Go(func() { w.runLane(ctx, w.side) })
-	running.Wait()
+func (a *attempt) run(t store.Transaction) error {
+	if err := a.replay(t); err != nil {
+		return err
+	}
+	if err := a.apply(t); err != nil {
+		return err
+	}
+	if err := t.PutReceipts(a.receipts()); err != nil {
+		return err
+	}
+	return a.checkPrimary()
 }
 
-// Write applies a request or returns its earlier answer. Its errors are
-// *wire.Error, or the context's.
-func (w *Writer) Write(ctx context.Context, request Request) (*leasedv1.FencedWriteResponse, error) {
-	current := &write{Request: request, ctx: ctx, done: make(chan verdict, 1)}
-	for i := range request.Operations {
-		current.bytes += len(request.Operations[i].Filter) + len(request.Operations[i].Document)
-	}
-	load := int64(current.bytes + writeOverhead)
-	if !w.load.TryAcquire(load) {
-		return nil, wire.Busy("writes in progress", busyPause)
-	}
-	defer w.load.Release(load)
-
-	var blocked blockage
-	for last, misses := again, 0; ; {
-		err := w.prepare(current, last == fenceMissing)
-		if err == nil {
-			last, err = w.dispatch(current, last)
+// replay answers the writes that have receipts.
+func (a *attempt) replay(t store.Transaction) error {
+	var keys []store.RequestKey
+	for _, w := range a.group.Writes {
+		if a.group.ReadReceipts && w.RequestID != "" {
+			keys = append(keys, w.Key())
 		}
+	}
+	receipts, err := t.ReadReceipts(keys)
+	if err != nil {
+		return err
+	}
+	for i, w := range a.group.Writes {
+		receipt := receipts[w.Key()]
 		switch {
-		case err != nil:
-		case last == answered:
-			if current.transaction != nil {
-				w.telemetry.Trace(ctx, *current.transaction)
-			}
-			return current.response, current.err
-		case last == conflicted:
-			err = w.outwait(current, &blocked)
-		case last == fenceMissing:
-			if misses++; misses > maxFenceMisses {
-				err = w.telemetry.StoreFailed(errors.New("a current tenure has no fence: revoke the lease " + request.Name))
-			}
+		case receipt == nil:
+			a.fresh = append(a.fresh, i)
+		case bytes.Equal(receipt.Digest, w.Digest):
+			a.verdicts[i] = instance.Verdict{Response: receipt.Response, Refusal: receipt.Refusal}
+		default:
+			a.verdicts[i].Refusal = &lease.Refusal{Cause: lease.CauseIDReused}
 		}
-		if err != nil {
-			return nil, err
-		}
-	}
-}
-
-// prepare waits while the tenure is being ended, and makes sure that it has a
-// fence or else a refusal.
-func (w *Writer) prepare(current *write, distrustMirror bool) error {
-	if current.refusal != nil {
-		return nil
-	}
-	fence := w.leases.Fence(current.Name, current.Generation)
-	for ; fence.Draining; fence = w.leases.Fence(current.Name, current.Generation) {
-		if err := pause(current.ctx, drainPause); err != nil {
-			return err
-		}
-	}
-	if !fence.Open || distrustMirror {
-		outcome, err := w.leases.Do(current.ctx, current.Name, lease.OpenFence{Generation: current.Generation})
-		if err != nil {
-			return err
-		}
-		if outcome.Refusal != nil {
-			if current.refusal, current.elections = stale(outcome.Refusal), anyPrimary; current.RequestID == "" {
-				return current.refusal
-			}
-			return nil
-		}
-		fence.Tenure = outcome.Tenure
-	}
-	if current.CompleteJob {
-		if fence.Tenure.JobKey == "" {
-			return wire.NoJob()
-		}
-		job := fence.Tenure.Job(time.Now())
-		current.job = &job
 	}
 	return nil
 }
 
-func (w *Writer) dispatch(current *write, last verdict) (verdict, error) {
-	heavy := current.refusal == nil && (len(current.Operations) > heavyOperations || current.bytes > heavyBytes)
-	switch {
-	case heavy || last == runApart || current.slow && current.refusal == nil:
-		return w.runApart(current)
-	case last == conflicted || current.company > 0 || w.contention.has(current.Name):
-		w.side.add(current)
-	default:
-		w.main.add(current)
+// apply runs the statements, and lets each write judge its results.
+func (a *attempt) apply(t store.Transaction) (err error) {
+	writes := make([]store.Write, 0, len(a.fresh))
+	for _, i := range a.fresh {
+		w := a.group.Writes[i]
+		if w.Refusal == nil {
+			a.running = append(a.running, i)
+			writes = append(writes, w.Write)
+		} else {
+			a.verdicts[i].Refusal = w.Refusal
+		}
 	}
-	select {
-	case next := <-current.done:
-		return next, nil
-	case <-current.ctx.Done():
-		return undecided, current.ctx.Err()
-	}
-}
-
-// blockage is one write's run of conflicts.
-type blockage struct {
-	since  time.Time
-	pauses backoff.BackOff
-}
-
-// outwait pauses after a conflict, and gives up once the write's time is spent.
-func (w *Writer) outwait(current *write, blocked *blockage) error {
-	if blocked.pauses == nil {
-		blocked.since, blocked.pauses = time.Now(), store.ConflictPauses()
-	}
-	switch waited := time.Since(blocked.since); {
-	case waited > wire.MaxWriteTime+store.AttemptTimeout:
-		return wire.Unavailable("another copy of this request is holding it up")
-	case waited > wire.MaxWriteTime && current.refusal == nil:
-		current.refusal, current.elections = timedOut("other transactions held its documents"), anyPrimary
-	}
-	return pause(current.ctx, blocked.pauses.NextBackOff())
-}
-
-func pause(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(duration):
+	if len(writes) == 0 {
 		return nil
 	}
+	a.results, err = t.Apply(writes, a.group.FencePart)
+	if err != nil {
+		return err
+	}
+	for position, i := range a.running {
+		response, refusal := a.group.Writes[i].Judge.Answer(a.results[position])
+		a.verdicts[i].Response = response
+		if refusal != nil {
+			a.blame(position, refusal, nil)
+			err = &store.Error{Failure: store.Rejected, Cause: errRefused}
+		}
+	}
+	return err
+}
+
+// blameRejection finds the write that MongoDB rejected, if it said which or there was only one.
+func (a *attempt) blameRejection(rejection *store.Error) {
+	position := 0
+	switch {
+	case errors.Is(rejection, errRefused):
+		return
+	case rejection.Culprit != nil:
+		position = rejection.Culprit.Write
+	case len(a.group.Writes) != 1 || len(a.running) != 1:
+		return
+	}
+	refusal := a.group.Writes[a.running[position]].Judge.Refuse(a.results[position], rejection)
+	a.blame(position, refusal, rejection.Cause)
+}
+
+// blame keeps the refusal of the first write only. What a later one found may have
+// been the work of a write that will not commit.
+func (a *attempt) blame(position int, refusal *lease.Refusal, cause error) {
+	verdict := instance.Verdict{Blamed: true}
+	if position == 0 {
+		verdict.Refusal = refusal
+		verdict.Cause = cause
+	}
+	a.verdicts[a.running[position]] = verdict
+}
+
+// receipts has one for a refusal even without a request id: nobody will ask for it,
+// but only a commit that writes proves that the primary is real.
+func (a *attempt) receipts() []store.Receipt {
+	receipts := make([]store.Receipt, 0, len(a.fresh))
+	for _, i := range a.fresh {
+		w := a.group.Writes[i]
+		if w.RequestID != "" || w.Refusal != nil {
+			receipts = append(receipts, store.Receipt{
+				Name: w.Name, Response: a.verdicts[i].Response,
+				Receipt: lease.Receipt{RequestID: w.RequestID, Digest: w.Digest, Refusal: w.Refusal},
+			})
+		}
+	}
+	return receipts
+}
+
+// checkPrimary keeps a refusal from being recorded under another primary than the
+// one that gave it. It comes last, when the transaction has its primary.
+func (a *attempt) checkPrimary() error {
+	elections := a.source.Elections()
+	for _, i := range a.fresh {
+		refusedUnder := a.group.Writes[i].RefusedUnder
+		if refusedUnder != 0 && refusedUnder != elections {
+			return &store.Error{Failure: store.Stale, Cause: errPrimaryChanged}
+		}
+	}
+	return nil
 }

@@ -1,0 +1,245 @@
+package instance
+
+import (
+	"slices"
+	"time"
+
+	"github.com/leasedhq/leased/internal/core/lease"
+)
+
+const (
+	// offerTime is how long another instance gets to claim an offer. With the
+	// second that it takes to clear an orphan, it makes the 3 s of G10.
+	offerTime = 2 * time.Second
+	// ownOfferTime is how long an offer waits for a caller that this instance has
+	// lost track of, as after an unknown outcome.
+	ownOfferTime = 500 * time.Millisecond
+	// vacancyTime is how long a place is kept for a retry.
+	vacancyTime = 10 * time.Second
+	// silenceInterval is the most of a dead holder's countdown that a restart of
+	// every instance can lose.
+	silenceInterval = time.Minute
+	// idleTime is how long an idle lease stays mirrored for its next use.
+	idleTime = 10 * time.Second
+
+	// The first waiter's instance expires a lease at once, since it can grant it
+	// in the same commit. The others leave it deferTime to do so. With nobody
+	// waiting, each instance takes its own offset.
+	deferTime = 300 * time.Millisecond
+	maxOffset = 40 * time.Millisecond
+
+	// timedPause keeps a timed command that fails or does nothing from spinning.
+	timedPause = 100 * time.Millisecond
+)
+
+// sightings is when this instance first saw each thing that it times. No stored
+// time takes part, so no wall clock does.
+type sightings struct {
+	countdown sighting[lease.Countdown]
+	// offer is the place that may claim the lease.
+	offer sighting[place]
+	// vacancy is the revision by which some place had been left, or zero.
+	vacancy sighting[int64]
+	// silent is the instances that have waiters here but no heartbeat.
+	silent  sighting[[]string]
+	drainAt time.Time
+	usedAt  time.Time
+
+	timer timer
+	// acting says that the timer's command is outstanding. There is one at a time.
+	acting    bool
+	notBefore time.Time
+}
+
+type sighting[T any] struct {
+	seen  T
+	since time.Time
+}
+
+type place struct{ key, instance string }
+
+func (m *Machine) noteCountdown(e *entry) {
+	countdown := e.state.Countdown()
+	if countdown != e.countdown.seen {
+		e.countdown = sighting[lease.Countdown]{countdown, m.now}
+	}
+	// Stored silence never leaves a live holder less than the grace to be heard.
+	since := m.now.Add(-min(e.state.StoredSilence(), countdown.Length-grace))
+	if since.Before(e.countdown.since) {
+		e.countdown.since = since
+	}
+}
+
+func (m *Machine) noteRevision(e *entry, previous *lease.State) {
+	state := &e.state
+	if state.Drains > 0 && (state.Drains != previous.Drains || state.Generation != previous.Generation) {
+		e.drainAt = m.now
+	}
+
+	waiter, _ := state.Offer()
+	if offer := (place{waiter.Key, waiter.Instance}); offer != e.offer.seen {
+		e.offer = sighting[place]{offer, m.now}
+	}
+
+	leftBy := func(revision int64) bool {
+		return slices.ContainsFunc(state.Queue, func(w lease.Waiter) bool { return !w.Present() && w.LeftAt <= revision })
+	}
+	switch {
+	case leftBy(e.vacancy.seen):
+	case leftBy(state.Revision):
+		e.vacancy = sighting[int64]{state.Revision, m.now}
+	default:
+		e.vacancy = sighting[int64]{}
+	}
+
+	m.noteSilentWaiters(e)
+}
+
+func (m *Machine) noteSilentWaiters(e *entry) {
+	var silent []string
+	for _, waiter := range e.state.Queue {
+		other := waiter.Present() && waiter.Instance != m.instance
+		if other && m.peer(waiter.Instance).silent && !slices.Contains(silent, waiter.Instance) {
+			silent = append(silent, waiter.Instance)
+		}
+	}
+	if len(e.silent.seen) == 0 {
+		e.silent.since = m.now
+	}
+	e.silent.seen = silent
+}
+
+// elapsed is how much of a state's countdown is known to have passed. The entry may be nil.
+func (e *entry) elapsed(state *lease.State, now time.Time) time.Duration {
+	if e != nil && e.countdown.seen == state.Countdown() {
+		return now.Sub(e.countdown.since)
+	}
+	return state.StoredSilence()
+}
+
+// TimeLeft estimates how much of a state's countdown remains.
+func (m *Machine) TimeLeft(now time.Time, state *lease.State) time.Duration {
+	return max(state.Countdown().Length-m.entries[state.Name].elapsed(state, now), 0)
+}
+
+// action is something that an entry's timer does.
+type action int
+
+const (
+	nothing action = iota
+	lapse
+	storeSilence
+	passOver
+	withdraw
+	vacate
+	sweep
+	evict
+)
+
+// nextAction is the entry's earliest deadline.
+func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
+	consider := func(candidate action, due time.Time) {
+		if next == nothing || due.Before(at) {
+			next = candidate
+			at = due
+		}
+	}
+	if countdown := e.countdown.seen; countdown.Length > 0 {
+		start := e.countdown.since.Add(m.stagger(&e.state))
+		consider(lapse, start.Add(countdown.Length))
+		if !countdown.Delay {
+			consider(storeSilence, start.Add(e.state.StoredSilence()+silenceInterval))
+		}
+	}
+	switch e.offer.seen.instance {
+	case "":
+	case m.instance:
+		consider(withdraw, e.offer.since.Add(ownOfferTime))
+	default:
+		consider(passOver, e.offer.since.Add(offerTime+m.offset))
+	}
+	if len(e.silent.seen) > 0 {
+		consider(vacate, e.silent.since.Add(m.offset))
+	}
+	if e.vacancy.seen != 0 {
+		consider(sweep, e.vacancy.since.Add(vacancyTime+m.offset))
+	}
+	if e.state.Idle() {
+		consider(evict, e.usedAt.Add(idleTime))
+	}
+	return next, later(at, e.notBefore)
+}
+
+func (m *Machine) stagger(state *lease.State) time.Duration {
+	waiter, waiting := state.Next()
+	switch {
+	case !waiting:
+		return m.offset
+	case waiter.Instance == m.instance:
+		return 0
+	default:
+		return deferTime + m.offset
+	}
+}
+
+func (m *Machine) arm(e *entry) {
+	next, at := m.nextAction(e)
+	if next == nothing {
+		m.timers.stop(&e.timer)
+	} else {
+		m.timers.set(&e.timer, at)
+	}
+}
+
+// actOnDeadline works the action out afresh, so a timer that fires early does no harm.
+func (m *Machine) actOnDeadline(e *entry) {
+	next, at := m.nextAction(e)
+	if next == nothing || e.acting {
+		return
+	}
+	if next == lapse || next == passOver || next == vacate {
+		// These punish a silence, which may have been MongoDB's or this instance's own.
+		at = later(at, m.trustedFrom())
+	}
+	switch {
+	case at.After(m.now):
+		m.timers.set(&e.timer, at)
+	case next == evict:
+		m.evict(e)
+	default:
+		e.acting = true
+		m.enqueue(e, &Command{Rule: m.ruleFor(next, e), timed: true})
+	}
+}
+
+func (m *Machine) ruleFor(next action, e *entry) lease.Command {
+	offer := e.offer.seen
+	switch next {
+	case lapse:
+		return lease.Lapse{Countdown: e.countdown.seen}
+	case storeSilence:
+		return lease.NoteSilence{Countdown: e.countdown.seen, Elapsed: m.now.Sub(e.countdown.since)}
+	case passOver:
+		return lease.PassOver{Key: offer.key, Instance: offer.instance}
+	case withdraw:
+		return lease.PassOver{Key: offer.key, Instance: m.instance, Spare: e.callers()}
+	case vacate:
+		return lease.Vacate{Instances: e.silent.seen}
+	default:
+		return lease.Sweep{Revision: e.vacancy.seen}
+	}
+}
+
+// evict spares an entry with work left, which is armed again when that work is done.
+func (m *Machine) evict(e *entry) {
+	if !e.running && len(e.pending)+len(e.parked) == 0 {
+		delete(m.entries, e.name)
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

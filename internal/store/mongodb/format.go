@@ -1,0 +1,146 @@
+package mongodb
+
+import (
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
+)
+
+// This file is the stored format of the service's records. Fields may be added, never renamed.
+
+// leaseDocument carries the events of the change that wrote it, so that the
+// change stream alone tells watchers everything. Looking a document up after an
+// event could return a later state, and hide a tenure.
+type leaseDocument struct {
+	lease.State
+	Events []lease.Event
+	// FirstEvent numbers Events across the transaction, whose writes share a cluster time.
+	FirstEvent int32
+}
+
+func (d *leaseDocument) encode() bson.Raw {
+	size := 512 + len(d.Tenure.Value) + 192*len(d.Queue) + 384*len(d.Events)
+	return encode(newBuilder(size), d, leaseFields).done()
+}
+
+func leaseFields(c *codec, d *leaseDocument) {
+	stateFields(c, &d.State)
+	list(c, "events", &d.Events, eventFields)
+	number(c, "first_event", &d.FirstEvent)
+}
+
+func stateFields(c *codec, s *lease.State) {
+	text(c, "_id", &s.Name)
+	counter(c, "generation", &s.Generation)
+	counter(c, "revision", &s.Revision)
+	counter(c, "renewals", &s.Renewals)
+	counter(c, "stamp", &s.Stamp)
+	text(c, "phase", &s.Phase)
+	nested(c, "tenure", &s.Tenure, tenureFields)
+	if c.out == nil || s.Silence != (lease.Silence{}) {
+		nested(c, "silence", &s.Silence, silenceFields)
+	}
+	list(c, "queue", &s.Queue, waiterFields)
+	flag(c, "disabled", &s.Disabled)
+	text(c, "disabled_reason", &s.DisabledReason)
+	list(c, "bans", &s.Bans, banFields)
+	flag(c, "fence_open", &s.FenceOpen)
+	number(c, "drains", &s.Drains)
+	date(c, "changed_at", &s.ChangedAt)
+}
+
+// renewedAtField is the one field, besides renewals, that a plain renewal changes.
+const renewedAtField = "tenure.renewed_at"
+
+// tenureFields are also those of the history.
+func tenureFields(c *codec, t *lease.Tenure) {
+	counter(c, "generation", &t.Generation)
+	text(c, "holder", &t.Holder)
+	text(c, "value", &t.Value)
+	text(c, "job_key", &t.JobKey)
+	text(c, "principal", &t.Principal)
+	text(c, "peer", &t.Peer)
+	number(c, "ttl", &t.TTL)
+	number(c, "lock_delay", &t.LockDelay)
+	date(c, "acquired_at", &t.AcquiredAt)
+	date(c, "renewed_at", &t.RenewedAt)
+	text(c, "end_reason", &t.EndReason)
+	date(c, "ended_at", &t.EndedAt)
+	text(c, "ended_by", &t.EndedBy)
+	text(c, "revoke_reason", &t.RevokeReason)
+	flag(c, "job_completed", &t.JobCompleted)
+}
+
+func silenceFields(c *codec, s *lease.Silence) {
+	counter(c, "renewals", &s.Renewals)
+	counter(c, "duration", &s.Duration)
+}
+
+func waiterFields(c *codec, w *lease.Waiter) {
+	text(c, "key", &w.Key)
+	binary(c, "digest", &w.Digest)
+	text(c, "holder", &w.Holder)
+	text(c, "instance", &w.Instance)
+	date(c, "since", &w.Since)
+	number(c, "left_at", &w.LeftAt)
+}
+
+func banFields(c *codec, b *lease.Ban) {
+	text(c, "holder", &b.Holder)
+	text(c, "reason", &b.Reason)
+	date(c, "until", &b.Until)
+}
+
+func eventFields(c *codec, e *lease.Event) {
+	text(c, "kind", &e.Kind)
+	optional(c, "tenure", &e.Tenure, tenureFields)
+	flag(c, "disabled", &e.Disabled)
+	text(c, "disabled_reason", &e.DisabledReason)
+}
+
+func jobFields(c *codec, j *lease.Job) {
+	text(c, "job_key", &j.Key)
+	text(c, "holder", &j.Holder)
+	counter(c, "generation", &j.Generation)
+	date(c, "completed_at", &j.CompletedAt)
+}
+
+// receiptFields leave out the name and the request id, which make up the _id.
+func receiptFields(c *codec, r *store.Receipt) {
+	binary(c, "digest", &r.Digest)
+	number(c, "generation", &r.Generation)
+	binary(c, "response", &r.Response)
+	// An Acquire's refusal is stored as its facts, and a write's as its caller was told.
+	ofWrite := r.Refusal != nil && r.Refusal.Message != ""
+	if c.out == nil || !ofWrite {
+		optional(c, "refusal", &r.Refusal, refusalFields)
+	}
+	if c.out == nil || ofWrite {
+		optional(c, "rejection", &r.Refusal, writeRefusalFields)
+	}
+}
+
+func refusalFields(c *codec, r *lease.Refusal) {
+	text(c, "cause", &r.Cause)
+	text(c, "holder", &r.Holder)
+	number(c, "generation", &r.Generation)
+	number(c, "highest", &r.Highest)
+	text(c, "end_reason", &r.EndReason)
+	text(c, "reason", &r.Reason)
+	date(c, "at", &r.At)
+	number(c, "time_left", &r.TimeLeft)
+	number(c, "waiters", &r.Waiters)
+}
+
+func writeRefusalFields(c *codec, r *lease.Refusal) {
+	reason := strings.ToUpper(string(r.Cause))
+	text(c, "reason", &reason)
+	if c.out == nil {
+		r.Cause = lease.Cause(strings.ToLower(reason))
+	}
+	text(c, "message", &r.Message)
+	texts(c, "details", &r.Details)
+}

@@ -1,0 +1,164 @@
+package mongodb
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
+)
+
+// ReadLeases implements store.Transaction.
+func (t *transaction) ReadLeases(names []string) (map[string]lease.State, error) {
+	states := make(map[string]lease.State, len(names))
+	err := t.findByID(leasesCollection, names, func(name string, document bson.Raw) error {
+		state, err := decode(document, stateFields)
+		states[name] = state
+		return err
+	})
+	if err != nil || len(states) == len(names) {
+		return states, err
+	}
+	// The floor comes from the same snapshot, so it covers the purge that removed any of them.
+	var stored meta
+	if err := t.store.own.Collection(metaCollection).FindOne(t.ctx, bson.M{"_id": metaID}).Decode(&stored); err != nil {
+		return nil, fmt.Errorf("read the generation floor: %w", err)
+	}
+	for _, name := range names {
+		if _, found := states[name]; !found {
+			states[name] = lease.Unused(name, stored.Floor)
+		}
+	}
+	return states, nil
+}
+
+var errStale = errors.New("a lease has changed since it was mirrored")
+
+// Save implements store.Transaction.
+func (t *transaction) Save(changes []*lease.Change) error {
+	batch := saving{store: t.store}
+	for _, change := range changes {
+		batch.add(change)
+	}
+	statements, expected := batch.statements()
+	matched, err := t.runAll(statements)
+	if failed, ok := errors.AsType[*statementError](err); ok {
+		collection := statements[failed.Index].Collection
+		duplicate := failed.Code == store.CodeDuplicateKey
+		switch {
+		case collection == receiptsCollection && (duplicate || failed.Code == codePathNotViable):
+			return &store.Error{Failure: store.Replay, Cause: err}
+		case collection == leasesCollection && duplicate:
+			// Another transaction has created the lease.
+			return &store.Error{Failure: store.Conflict, Cause: err}
+		case duplicate:
+			// The statements before it may have matched nothing, as when a tenure is ended twice.
+			return &store.Error{Failure: store.Stale, Cause: err}
+		}
+	}
+	if err == nil && matched != expected {
+		return &store.Error{Failure: store.Stale, Cause: errStale}
+	}
+	return err
+}
+
+// saving sorts the statements of one Save so that those alike are neighbours,
+// which MongoDB runs faster. The documents stay in the order of their events.
+type saving struct {
+	store                         *Store
+	renewed                       []*lease.Change
+	documents                     []store.Statement
+	jobs, closed, opened, history []store.Statement
+	probes, receipts              []store.Statement
+	events, replaced              int32
+}
+
+func (b *saving) add(change *lease.Change) {
+	name := change.State.Name
+	if change.Revised {
+		b.addDocument(change)
+	} else if change.Renewed {
+		b.renewed = append(b.renewed, change)
+	}
+	if change.ClosesFence() {
+		b.closed = append(b.closed, b.store.closeFence(name, change.Before.Generation))
+	}
+	if change.OpensFence() {
+		b.opened = append(b.opened, b.store.openFence(name, change.State.Generation)...)
+	}
+	for _, job := range change.Jobs {
+		b.jobs = append(b.jobs, b.store.putJob(name, job))
+	}
+	for i := range change.Ended {
+		b.history = append(b.history, b.store.putHistory(name, &change.Ended[i]))
+	}
+	for _, requestID := range change.Unanswered {
+		b.probes = append(b.probes, b.store.probeReceipt(name, requestID))
+	}
+	for _, receipt := range change.Receipts {
+		b.receipts = append(b.receipts, b.store.putReceipt(&store.Receipt{Name: name, Receipt: receipt}))
+	}
+}
+
+func (b *saving) addDocument(change *lease.Change) {
+	change.State.Stamp = 1 + rand.Int64N(math.MaxInt64)
+	document := leaseDocument{State: change.State, FirstEvent: b.events}
+	for _, event := range change.Events {
+		if *event.Tenure == change.State.Tenure {
+			event.Tenure = nil
+		}
+		document.Events = append(document.Events, event)
+	}
+	b.events += int32(len(change.Events))
+	encoded := document.encode()
+	if before := &change.Before; before.Stamp == 0 {
+		b.documents = append(b.documents, b.store.insert(leasesCollection, encoded))
+	} else {
+		filter := byID(before.Name).number("stamp", before.Stamp).number("renewals", before.Renewals).done()
+		b.documents = append(b.documents, b.store.statement(leasesCollection, store.Replace, filter, encoded))
+		b.replaced++
+	}
+}
+
+// statements also says how many documents they must match.
+func (b *saving) statements() (all []store.Statement, matches int64) {
+	if len(b.renewed) > 0 {
+		all = append(all, b.renewals())
+	}
+	for _, part := range [][]store.Statement{b.documents, b.jobs, b.closed, b.opened, b.history, b.probes, b.receipts} {
+		all = append(all, part...)
+	}
+	return all, int64(len(b.renewed) + int(b.replaced) + len(b.jobs))
+}
+
+// renewals is one statement for all plain renewals. Stamps are random, so a
+// document that has one of them has its own.
+func (b *saving) renewals() store.Statement {
+	names := make([]string, len(b.renewed))
+	for i, change := range b.renewed {
+		names[i] = change.State.Name
+	}
+	filter := byIDs(names).document("stamp").array("$in")
+	for i, change := range b.renewed {
+		filter.number(strconv.Itoa(i), change.State.Stamp)
+	}
+	update := newBuilder(80).document("$inc").number("renewals", 1).end().
+		document("$set").date(renewedAtField, time.Now()).end()
+	renew := b.store.statement(leasesCollection, store.Update, filter.end().end().done(), update.done())
+	renew.Many = true
+	return renew
+}
+
+func (s *Store) statement(collection string, kind store.StatementKind, filter, document bson.Raw) store.Statement {
+	return store.Statement{Database: s.config.Database, Collection: collection, Kind: kind, Filter: filter, Document: document}
+}
+
+func (s *Store) insert(collection string, document bson.Raw) store.Statement {
+	return s.statement(collection, store.Insert, nil, document)
+}

@@ -1,0 +1,125 @@
+package mongodb
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
+)
+
+// receiptRetention keeps the promise of 10 minutes with a margin for the
+// difference between the wall clocks of MongoDB's members.
+const receiptRetention = 15 * time.Minute
+
+func (s *Store) putReceipt(receipt *store.Receipt) store.Statement {
+	id := key(receipt.Name, receipt.RequestID)
+	if receipt.RequestID == "" {
+		id += rand.Text()
+	}
+	document := newBuilder(128+len(id)+len(receipt.Response)).text("_id", id).date(expiresField, s.expiry(receiptRetention))
+	return s.insert(receiptsCollection, encode(document, receipt, receiptFields).done())
+}
+
+// probeReceipt does nothing if a request id has no receipt, and fails if it has
+// one, since a digest has no fields to set. Unlike a read, it needs no round trip
+// of its own.
+func (s *Store) probeReceipt(name, requestID string) store.Statement {
+	impossible := newBuilder(48).document("$set").flag("digest.probe", true).end()
+	return s.statement(receiptsCollection, store.Update, byID(key(name, requestID)).done(), impossible.done())
+}
+
+// PutReceipts implements store.Transaction.
+func (t *transaction) PutReceipts(receipts []store.Receipt) error {
+	statements := make([]store.Statement, len(receipts))
+	for i := range receipts {
+		statements[i] = t.store.putReceipt(&receipts[i])
+	}
+	_, err := t.runAll(statements)
+	if code(err) == store.CodeDuplicateKey {
+		return &store.Error{Failure: store.Replay, Cause: err}
+	}
+	return err
+}
+
+// ReadReceipts implements store.Transaction.
+func (t *transaction) ReadReceipts(requests []store.RequestKey) (map[store.RequestKey]*store.Receipt, error) {
+	ids := make([]string, len(requests))
+	for i, request := range requests {
+		ids[i] = key(request.Name, request.RequestID)
+	}
+	receipts := map[store.RequestKey]*store.Receipt{}
+	return receipts, t.findByID(receiptsCollection, ids, func(id string, document bson.Raw) error {
+		receipt, err := decode(document, receiptFields)
+		receipt.Name, receipt.RequestID = splitKey(id)
+		receipts[store.RequestKey{Name: receipt.Name, RequestID: receipt.RequestID}] = &receipt
+		return err
+	})
+}
+
+// putJob is an upsert because several writes of a tenure may each complete its job.
+func (s *Store) putJob(name string, job lease.Job) store.Statement {
+	update := newBuilder(256).document("$setOnInsert").date(expiresField, s.expiry(s.config.JobRetention))
+	put := s.statement(jobsCollection, store.Update, byID(key(name, job.Key)).done(), encode(update, &job, jobFields).end().done())
+	put.Upsert = true
+	return put
+}
+
+// ForgetJob implements store.Store.
+func (s *Store) ForgetJob(ctx context.Context, name, jobKey string) (forgotten bool, err error) {
+	err = s.transactPatiently(ctx, func(t *transaction) error {
+		results, err := t.runEach([]store.Statement{s.statement(jobsCollection, store.Delete, byID(key(name, jobKey)).done(), nil)})
+		forgotten = err == nil && results[0].Count == 1
+		return err
+	})
+	return forgotten, err
+}
+
+func (s *Store) putHistory(name string, tenure *lease.Tenure) store.Statement {
+	document := newBuilder(512).text("_id", historyKey(name, tenure.Generation)).date(expiresField, s.expiry(s.config.HistoryRetention))
+	return s.insert(historyCollection, encode(document, tenure, tenureFields).done())
+}
+
+// ReadFacts implements store.Transaction.
+func (t *transaction) ReadFacts(needs map[string]lease.Needs, facts map[string]lease.Facts) error {
+	var requests []store.RequestKey
+	var jobs, past []string
+	for name, need := range needs {
+		facts[name] = facts[name].Sought(need)
+		for _, requestID := range need.Receipts {
+			requests = append(requests, store.RequestKey{Name: name, RequestID: requestID})
+		}
+		for _, jobKey := range need.Jobs {
+			jobs = append(jobs, key(name, jobKey))
+		}
+		for _, generation := range need.Past {
+			past = append(past, historyKey(name, generation))
+		}
+	}
+
+	receipts, err := t.ReadReceipts(requests)
+	if err != nil {
+		return err
+	}
+	for request, receipt := range receipts {
+		facts[request.Name].Receipts[request.RequestID] = &receipt.Receipt
+	}
+	err = t.findByID(jobsCollection, jobs, func(id string, document bson.Raw) error {
+		name, jobKey := splitKey(id)
+		job, err := decode(document, jobFields)
+		facts[name].Jobs[jobKey] = &job
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return t.findByID(historyCollection, past, func(id string, document bson.Raw) error {
+		name, _ := splitKey(id)
+		tenure, err := decode(document, tenureFields)
+		facts[name].Past[tenure.Generation] = &tenure
+		return err
+	})
+}

@@ -1,0 +1,102 @@
+package mongodb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+)
+
+// formatVersion is the newest stored format that this program reads.
+const formatVersion = 1
+
+const (
+	// No TTL index may touch these three: deleting a lease would restart its generation.
+	metaCollection   = "meta"
+	leasesCollection = "leases"
+	fencesCollection = "fences"
+
+	// These are cleared by a TTL index on expiresField.
+	receiptsCollection = "receipts"
+	historyCollection  = "history"
+	jobsCollection     = "jobs"
+	expiresField       = "expires_at"
+
+	metaID = "meta"
+
+	// prepareTimeout allows for index builds on a busy replica set.
+	prepareTimeout = 30 * time.Second
+)
+
+type meta struct {
+	Format int `bson:"format"`
+	// Floor is the generation at which a new lease starts.
+	Floor int64 `bson:"floor"`
+	Epoch int64 `bson:"epoch"`
+}
+
+// Prepare checks the format version and creates what is missing. Any number of
+// instances may run it at once.
+func (s *Store) Prepare(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	err := s.prepare(ctx)
+	if code(err) == codeUnauthorized {
+		return fmt.Errorf("the MongoDB user may not use the database %q: `leased doctor` lists the privileges that it lacks", s.config.Database)
+	} else if err != nil {
+		return fmt.Errorf("prepare the database %q: %w", s.config.Database, err)
+	}
+	return nil
+}
+
+func (s *Store) prepare(ctx context.Context) error {
+	existing, err := s.own.ListCollectionNames(ctx, bson.D{})
+	if err != nil {
+		return err
+	}
+	stored, err := s.stamp(ctx, slices.Contains(existing, leasesCollection))
+	if err != nil {
+		return err
+	}
+	s.epoch.Store(stored.Epoch)
+	for _, name := range []string{leasesCollection, fencesCollection} {
+		if slices.Contains(existing, name) {
+			continue
+		}
+		if err := s.own.CreateCollection(ctx, name); err != nil && code(err) != codeNamespaceExists {
+			return err
+		}
+	}
+	for _, name := range []string{receiptsCollection, historyCollection, jobsCollection} {
+		index := mongo.IndexModel{Keys: bson.D{{Key: expiresField, Value: 1}}, Options: options.Index().SetExpireAfterSeconds(0)}
+		if _, err := s.own.Collection(name).Indexes().CreateOne(ctx, index); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stamp returns the meta document, and writes it first in a new database.
+func (s *Store) stamp(ctx context.Context, hasLeases bool) (meta, error) {
+	collection := s.own.Collection(metaCollection)
+	var stored meta
+	err := collection.FindOne(ctx, bson.M{"_id": metaID}).Decode(&stored)
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		if hasLeases {
+			return meta{}, errors.New("it has a collection named leases that leased did not stamp with a format version: choose another with --database")
+		}
+		err = collection.FindOneAndUpdate(ctx, bson.M{"_id": metaID},
+			bson.M{"$setOnInsert": meta{Format: formatVersion, Epoch: rand.Int64()}},
+			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&stored)
+	}
+	if err == nil && stored.Format > formatVersion {
+		err = fmt.Errorf("it has format version %d and this leased reads up to %d: upgrade leased", stored.Format, formatVersion)
+	}
+	return stored, err
+}

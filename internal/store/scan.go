@@ -1,0 +1,25 @@
+package store
+
+import "strings"
+
+// Selection is one name, or a byte prefix.
+type Selection struct {
+	Name, Prefix string
+}
+
+// Matches reports whether a name is selected.
+func (s Selection) Matches(name string) bool {
+	if s.Name != "" {
+		return name == s.Name
+	}
+	return strings.HasPrefix(name, s.Prefix)
+}
+
+// Scan says which leases to read.
+type Scan struct {
+	Selection
+	// After is the last name already seen.
+	After string
+	// ActiveOnly leaves out leases that are idle and enabled, and have no ban in force.
+	ActiveOnly bool
+}
