@@ -17,7 +17,7 @@ integration:
 
 # Over half an hour. Pass flags as in: make faults FLAGS='-seed 7 -mongodb 7.0.34'
 faults:
-	go test -tags faults -count=1 -timeout 2h -v ./internal/faults -long $(FLAGS)
+	go test -tags faults -count=1 -timeout 2h -v ./internal/testing/faults -long $(FLAGS)
 
 generate:
 	buf generate

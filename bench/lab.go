@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leasedhq/leased/internal/localmongo"
-	"github.com/leasedhq/leased/internal/tether"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
+	"github.com/leasedhq/leased/internal/dev/tether"
 )
 
 const (

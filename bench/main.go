@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 )
 
 func main() {

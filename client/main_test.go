@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/leasedhq/leased/client"
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/server"
 )
 

@@ -13,8 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/leasedhq/leased/internal/localmongo"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 type composeService struct {

@@ -13,8 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/leasedhq/leased/internal/testbed"
-	"github.com/leasedhq/leased/internal/testcert"
+	"github.com/leasedhq/leased/internal/testing/testbed"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 )
 
 type probe struct {

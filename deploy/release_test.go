@@ -15,8 +15,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/leasedhq/leased/internal/testbed"
-	"github.com/leasedhq/leased/internal/testcert"
+	"github.com/leasedhq/leased/internal/testing/testbed"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 )
 
 // unpackRelease builds this platform's archive and returns the directory in it.

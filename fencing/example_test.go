@@ -11,7 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/leasedhq/leased/fencing"
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 )
 
 func ExampleAdvance() {

@@ -22,7 +22,7 @@ import (
 
 	"github.com/leasedhq/leased/client"
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/wire"
 	"github.com/leasedhq/leased/server"
 )

@@ -24,7 +24,7 @@ import (
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/service/access"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

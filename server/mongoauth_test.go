@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/wire"
 )

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/testcert"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

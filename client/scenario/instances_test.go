@@ -16,7 +16,7 @@ import (
 
 	"github.com/leasedhq/leased/client"
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 // pair is two instance processes of one service, each behind a proxy.

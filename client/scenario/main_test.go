@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/client"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/leasedtest"
 )
 

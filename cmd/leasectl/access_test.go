@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/leasedhq/leased/internal/service/access"
-	"github.com/leasedhq/leased/internal/testbed"
-	"github.com/leasedhq/leased/internal/testcert"
+	"github.com/leasedhq/leased/internal/testing/testbed"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 	"github.com/leasedhq/leased/leasedtest"
 	"github.com/leasedhq/leased/server"
 )

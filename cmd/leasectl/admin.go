@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/leasectl"
+	"github.com/leasedhq/leased/internal/cli/leasectl"
 )
 
 func adminCommands() []*cli.Command {

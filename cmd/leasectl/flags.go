@@ -12,7 +12,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/leasedhq/leased/internal/leasectl"
+	"github.com/leasedhq/leased/internal/cli/leasectl"
 	"github.com/leasedhq/leased/internal/wire"
 )
 

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/leasedtest"
 )
 

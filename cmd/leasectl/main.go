@@ -14,9 +14,9 @@ import (
 	"github.com/urfave/cli/v3"
 	"golang.org/x/term"
 
-	"github.com/leasedhq/leased/internal/leasectl"
-	"github.com/leasedhq/leased/internal/leasectl/display"
-	"github.com/leasedhq/leased/internal/supervise"
+	"github.com/leasedhq/leased/internal/cli/leasectl"
+	"github.com/leasedhq/leased/internal/cli/leasectl/display"
+	"github.com/leasedhq/leased/internal/cli/supervise"
 )
 
 // version is set when a release is linked.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/leasedhq/leased/internal/leasectl"
-	"github.com/leasedhq/leased/internal/period"
+	"github.com/leasedhq/leased/internal/cli/leasectl"
+	"github.com/leasedhq/leased/internal/cli/period"
 )
 
 func runCommand() *cli.Command {

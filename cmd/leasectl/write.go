@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/leasectl"
+	"github.com/leasedhq/leased/internal/cli/leasectl"
 )
 
 func writeCommand() *cli.Command {

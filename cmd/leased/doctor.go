@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/leasedhq/leased/internal/doctor"
+	"github.com/leasedhq/leased/internal/store/mongodb/doctor"
 )
 
 func doctorCommand() *cli.Command {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/client"
-	"github.com/leasedhq/leased/internal/tether"
+	"github.com/leasedhq/leased/internal/dev/tether"
 )
 
 // The faults come when this many payments are settled.

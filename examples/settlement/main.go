@@ -25,7 +25,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
-	"github.com/leasedhq/leased/internal/localmongo"
+	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/server"
 )
 

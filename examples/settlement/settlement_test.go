@@ -9,7 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/leasedtest"
 )
 

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/service/access"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 const authFile = `principals:

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 func TestAHolderStopsBeforeItsSuccessorIsGranted(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 const (

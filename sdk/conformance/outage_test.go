@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 func stop(t *testing.T, instance *testbed.Instance) {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 // breakAt loses the reply to the next call of a method, and from then on answers

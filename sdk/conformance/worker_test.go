@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leasedhq/leased/internal/testbed"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/sdk/conformance/internal/protocol"
 )
 

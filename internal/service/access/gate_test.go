@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/leasedhq/leased/internal/testcert"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 )
 
 func writeFile(t *testing.T, path, content string) string {

@@ -15,8 +15,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/leasedhq/leased/internal/deployment"
 	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/store/mongodb/deployment"
 )
 
 const (

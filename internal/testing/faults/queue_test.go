@@ -1,0 +1,69 @@
+//go:build faults
+
+package faults
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/leasedhq/leased/internal/testing/history"
+)
+
+func TestWaitersOnThreeInstancesAreServedInArrivalOrder(t *testing.T) {
+	t.Parallel()
+	r := record(startCluster(oneMember(t)))
+	const name, patient = "queue", 5 * time.Minute
+	use := func(request history.Call) history.Call {
+		tenure := r.insist(request)
+		pause(t.Context(), 5*time.Millisecond)
+		r.insist(r.under(tenure, history.Release))
+		return tenure
+	}
+	first := r.expect(history.Done, r.acquire(name, time.Hour, 0))
+
+	served := make([]history.Call, 200)
+	var waiters sync.WaitGroup
+	t.Cleanup(waiters.Wait)
+	for i := range served {
+		request := on(i%3, r.acquire(name, time.Minute, patient))
+		waiters.Go(func() { served[i] = use(request) })
+		r.await("a waiter to be queued", func() bool { return slices.Contains(r.insist(r.under(first, history.Get)).Queue, request.Request) })
+	}
+	var greedy []history.Call
+	stopGreed := r.background(func(ctx context.Context) {
+		for attempt := 0; pause(ctx, 5*time.Millisecond); attempt++ {
+			// This one never queues: it tries to slip in between two tenures.
+			if try := r.insist(on(attempt%3, r.acquire(name, time.Minute, 0))); try.Outcome == history.Done {
+				greedy = append(greedy, try)
+				r.insist(r.under(try, history.Release))
+			}
+		}
+	})
+	var looped []history.Call
+	stopLoop := r.background(func(ctx context.Context) {
+		for len(looped) == 0 || ctx.Err() == nil {
+			looped = append(looped, use(r.acquire(name, time.Minute, patient)))
+		}
+	})
+
+	r.expect(history.Done, r.under(first, history.Release))
+	waiters.Wait()
+	stopLoop()
+	stopGreed()
+	last := first
+	for _, tenure := range served {
+		if tenure.Outcome != history.Done || tenure.Generation <= last.Generation {
+			t.Fatalf("%v was not served after %v", &tenure, &last)
+		}
+		last = tenure
+	}
+	for _, tenure := range slices.Concat(greedy, looped) {
+		if tenure.Outcome != history.Done || tenure.Generation <= last.Generation {
+			t.Fatalf("a latecomer got %v, with the last waiter at generation %d", &tenure, last.Generation)
+		}
+	}
+	r.verify()
+}

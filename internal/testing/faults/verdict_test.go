@@ -1,0 +1,38 @@
+//go:build faults
+
+package faults
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+
+	"github.com/leasedhq/leased/internal/testing/history"
+)
+
+// judge finishes the run and gives every checker's verdict.
+func (r *run) judge() (*history.History, []history.Verdict) {
+	r.t.Helper()
+	whole := r.finish()
+	linearizable, err := history.Linearize(whole, r.evidence)
+	must(r.t, err)
+	return whole, append(history.Judge(whole), linearizable)
+}
+
+// verify fails the test for any violation, and keeps the history as evidence.
+func (r *run) verify() (*history.History, []history.Verdict) {
+	r.t.Helper()
+	whole, verdicts := r.judge()
+	for _, verdict := range verdicts {
+		const shown = 3
+		for _, violation := range verdict.Violations[:min(shown, len(verdict.Violations))] {
+			r.t.Errorf("%s (%d violations): %s", verdict.Checker, len(verdict.Violations), violation)
+		}
+	}
+	if r.t.Failed() || *keep {
+		encoded, err := json.Marshal(whole)
+		must(r.t, err)
+		must(r.t, os.WriteFile(filepath.Join(r.evidence, "history.json"), encoded, 0o600))
+	}
+	return whole, verdicts
+}
