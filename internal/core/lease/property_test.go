@@ -1,32 +1,14 @@
 package lease
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
-)
 
-// checkSeeds checks a property under fixed seeds, or under the one that -rapid.seed gives.
-func checkSeeds(t *testing.T, property func(*rapid.T)) {
-	t.Helper()
-	option := flag.Lookup("rapid.seed").Value
-	given := option.String()
-	seeds := []string{given}
-	if given == "0" {
-		// Rapid counts up from a seed for its further cases, so these lie far apart.
-		seeds = []string{"20260529", "7000000001", "31000000007", "555000000013", "9100000000019"}
-	}
-	defer func() { _ = option.Set(given) }()
-	for _, seed := range seeds {
-		if err := option.Set(seed); err != nil {
-			t.Fatal(err)
-		}
-		t.Run(seed, rapid.MakeCheck(property))
-	}
-}
+	"github.com/leasedhq/leased/internal/testing/property"
+)
 
 func drawCommand(t *rapid.T, state *State) Command {
 	key := rapid.SampledFrom([]string{"a", "b", "c", "d", "e", "f", "g", "h"}).Draw(t, "key")
@@ -51,7 +33,7 @@ func drawCommand(t *rapid.T, state *State) Command {
 // TestAnyCommandsKeepTheRules commits random groups of commands, and follows the
 // lease by its events and its fence alone.
 func TestAnyCommandsKeepTheRules(t *testing.T) {
-	checkSeeds(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		w := newWorld()
 		var current, highest, fence int64
 		granted, owners := map[string]int64{}, map[int64]string{}
