@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(TOOLS)/bin:$(CURDIR)/.tools/bin:$(PATH)
 # it reports files of another one, without their nolint and generated-code marks.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
-.PHONY: test integration faults generate lint baseline tools
+.PHONY: test integration faults generate lint api tools
 
 test:
 	go test ./...
@@ -25,16 +25,19 @@ generate:
 
 lint:
 	buf lint
-	buf breaking --against proto/baseline.binpb
 	golangci-lint run ./...
 	cd bench && golangci-lint run ./...
-	shellcheck .ci/run .ci/integration .ci/faults .ci/sdk
+	shellcheck .ci/run .ci/api .ci/integration .ci/faults .ci/sdk
 
-# Records today's API as the one that later changes must not break.
-baseline:
-	buf build --exclude-source-info -o proto/baseline.binpb
+api:
+	.ci/api
 
-tools: $(TOOLS)/installed
+tools: $(TOOLS)/installed .tools/bin/apidiff
+
+# As a tool in go.mod, it would join the module graph of every program that imports this one.
+.tools/bin/apidiff: Makefile
+	GOBIN="$(CURDIR)/.tools/bin" go install golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
+	touch "$@"
 
 $(TOOLS)/installed: .ci/tools.txt
 	rm -rf "$(TOOLS)"

@@ -78,4 +78,7 @@ tool (
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
 
-ignore node_modules
+ignore (
+	./sdk/java
+	node_modules
+)
