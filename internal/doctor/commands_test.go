@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,13 +14,21 @@ func TestEachCommandThatTheServiceNeedsIsTried(t *testing.T) {
 	const codeAtlasError = 8000
 	set := startSet(t, localmongo.Options{Args: []string{"--setParameter=enableTestCommands=1"}})
 	client := connect(t, set.URI())
-	for command, check := range map[string]string{
+	checks := map[string]string{
 		"listCollections": "commands", "find": "commands", "distinct": "commands",
 		"create": "commands", "createIndexes": "commands", "findAndModify": "commands",
-		"insert": "commands", "update": "commands", "delete": "commands", "bulkWrite": "commands",
+		"insert": "commands", "update": "commands", "delete": "commands",
 		"abortTransaction": "commands", "commitTransaction": "round trip",
 		"aggregate": "change streams", "getMore": "change streams", "killCursors": "change streams",
-	} {
+	}
+	var build struct{ Version string }
+	if err := client.Database("admin").RunCommand(t.Context(), bson.M{"buildInfo": 1}).Decode(&build); err != nil {
+		t.Fatal(err)
+	}
+	if !strings.HasPrefix(build.Version, "7.") {
+		checks["bulkWrite"] = "commands"
+	}
+	for command, check := range checks {
 		t.Run(command, func(t *testing.T) {
 			administer(t, client, "configureFailPoint", "failCommand", bson.M{
 				"mode": "alwaysOn",
