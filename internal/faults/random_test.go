@@ -44,7 +44,8 @@ func (r *run) randomly(lasts time.Duration) (operations, faults int) {
 	}
 
 	start := time.Now()
-	whole, verdicts := r.verify()
+	whole, verdicts := r.judgeEveryGuarantee()
+	r.report(whole, verdicts)
 	for _, verdict := range verdicts {
 		t.Logf("%-14s %8d cases, %d violations", verdict.Checker, verdict.Cases, len(verdict.Violations))
 	}

@@ -122,7 +122,7 @@ func (r *run) finish() *history.History {
 	r.await("every lease to be free", r.releaseAll)
 
 	// Watchers get changes in commit order, so one that has seen this lease has seen all.
-	last := r.expect(history.Done, r.acquire("the-end", time.Minute, 0))
+	last := r.expect(history.Done, r.acquire("the-end-"+r.requestID(), time.Minute, 0))
 	r.expect(history.Done, r.under(last, history.Release))
 	for _, w := range r.watchers {
 		r.await("a watcher to catch up", func() bool {

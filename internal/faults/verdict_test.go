@@ -19,10 +19,15 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	return whole, append(history.Judge(whole), linearizable)
 }
 
-// verify fails the test for any violation, and keeps the history as evidence.
-func (r *run) verify() (*history.History, []history.Verdict) {
+// verify judges the run and reports the result.
+func (r *run) verify() {
 	r.t.Helper()
-	whole, verdicts := r.judge()
+	r.report(r.judge())
+}
+
+// report fails the test for any violation, and keeps the history as evidence.
+func (r *run) report(whole *history.History, verdicts []history.Verdict) {
+	r.t.Helper()
 	for _, verdict := range verdicts {
 		const shown = 3
 		for _, violation := range verdict.Violations[:min(shown, len(verdict.Violations))] {
@@ -34,5 +39,4 @@ func (r *run) verify() (*history.History, []history.Verdict) {
 		must(r.t, err)
 		must(r.t, os.WriteFile(filepath.Join(r.evidence, "history.json"), encoded, 0o600))
 	}
-	return whole, verdicts
 }
