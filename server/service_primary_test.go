@@ -30,11 +30,11 @@ func behindProxy(t *testing.T) (n *node, proxy *testbed.Proxy, member string) {
 	return &node{running.dial(t, nil), s, running}, proxy, member
 }
 
-func (s *site) writeConflicts() int64 {
+func (s *site) abortedTransactions() int64 {
 	s.t.Helper()
 	status, err := s.own.RunCommand(s.ctx, bson.M{"serverStatus": 1}).Raw()
 	mustSucceed(s.t, err)
-	return status.Lookup("metrics", "operation", "writeConflicts").AsInt64()
+	return status.Lookup("transactions", "totalAborted").AsInt64()
 }
 
 // reelect deposes the only member and has it win a new term.
@@ -63,11 +63,12 @@ func TestARefusalFromADeposedPrimaryIsNotRecorded(t *testing.T) {
 	defer end()
 	_, err := n.own.Collection("receipts").InsertOne(inside, bson.M{"_id": "job\x1fid"})
 	mustSucceed(t, err)
-	conflicts := n.writeConflicts()
+	aborted := n.abortedTransactions()
 	insert := n.insert("items", `{"_id": 1, "new": true}`)
 	answer := make(chan error, 1)
 	go func() { answer <- errorOf(n.write(held, "id", insert)) }()
-	testbed.Eventually(t, "the refusal to meet the receipt", func() bool { return n.writeConflicts() > conflicts })
+	// One transaction meets the duplicate, and those after it the receipt.
+	testbed.Eventually(t, "the refusal to be held up", func() bool { return n.abortedTransactions() > aborted+2 })
 
 	// The duplicate goes, as in a rollback. The election also ends the other transaction.
 	proxy.HoldRequests()
