@@ -33,7 +33,8 @@ func needOf(method string) (needed need, listed bool) {
 		leasedv1.LeaseService_Renew_FullMethodName,
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true
-	case leasedv1.LeaseService_FencedWrite_FullMethodName:
+	case leasedv1.LeaseService_FencedWrite_FullMethodName,
+		leasedv1.LeaseService_FencedURI_FullMethodName:
 		return need{permission: access.Write}, true
 	case leasedv1.LeaseService_Watch_FullMethodName,
 		leasedv1.LeaseService_Check_FullMethodName,

@@ -27,8 +27,18 @@ type Config struct {
 	// LEASES=DATABASE.COLLECTION, such as "settlement/*=bank.payments". With no
 	// entry nothing is writable.
 	AllowWrite []string
+	// AllowRead has the same form, and adds to what leases may read through the
+	// gateway. They may always read what they may write.
+	AllowRead []string
 
-	// TLSCert and TLSKey are PEM files that turn on TLS for both listeners. They
+	// GatewayListen is the address at which the instance speaks MongoDB's protocol.
+	// If it is empty the instance has no gateway.
+	GatewayListen string
+	// GatewayAdvertise lists the HOST:PORT addresses in the URIs that this instance
+	// gives out. The default is the gateways of all live instances.
+	GatewayAdvertise []string
+
+	// TLSCert and TLSKey are PEM files that turn on TLS for all listeners. They
 	// are read again when they change.
 	TLSCert, TLSKey string
 	// TLSClientCA is a PEM file of the authorities that sign client certificates.

@@ -12,6 +12,7 @@ import (
 	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	tracenoop "go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/leasedhq/leased/internal/service/gateway"
 	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -21,6 +22,7 @@ const (
 	// maxRetention is the most that a TTL index takes.
 	maxRetention     = math.MaxInt32 * time.Second
 	maxDatabaseBytes = 63
+	notInDatabase    = "/\\. \"$*<>:|?\x00"
 )
 
 func (c Config) withDefaults() Config {
@@ -45,7 +47,7 @@ func (c Config) check() error {
 	switch {
 	case c.MongoURI == "":
 		return errors.New("no MongoDB to connect to: give --mongo-uri or --mongo-uri-file")
-	case len(c.Database) > maxDatabaseBytes || strings.ContainsAny(c.Database, "/\\. \"$*<>:|?\x00"):
+	case len(c.Database) > maxDatabaseBytes || strings.ContainsAny(c.Database, notInDatabase):
 		return fmt.Errorf(`--database %q must be at most %d bytes, with no space and none of /\."$*<>:|?`, c.Database, maxDatabaseBytes)
 	case strings.EqualFold(c.Database, "admin") || strings.EqualFold(c.Database, "config") || strings.EqualFold(c.Database, "local"):
 		return fmt.Errorf("--database %q is MongoDB's own; give the service a database to itself", c.Database)
@@ -53,6 +55,11 @@ func (c Config) check() error {
 		return errors.New("--tls-cert and --tls-key go together; give both or neither")
 	case c.TLSClientCA != "" && c.TLSCert == "":
 		return errors.New("--tls-client-ca needs TLS; give --tls-cert and --tls-key too")
+	}
+	for _, address := range c.GatewayAdvertise {
+		if err := gateway.CheckHost(address); err != nil {
+			return fmt.Errorf("--gateway-advertise %q %w", address, err)
+		}
 	}
 	return cmp.Or(checkRetention("--history-retention", c.HistoryRetention), checkRetention("--job-retention", c.JobRetention))
 }

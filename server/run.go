@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/gateway"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -36,6 +37,10 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	reads, err := access.ParseReadPolicy(config.AllowRead)
+	if err != nil {
+		return err
+	}
 	gate, err := access.Open(access.Files{Cert: config.TLSCert, Key: config.TLSKey, ClientCA: config.TLSClientCA, Auth: config.AuthFile})
 	if err != nil {
 		return err
@@ -52,8 +57,19 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer func() { _ = httpListener.Close() }()
+	var gatewayListener net.Listener
+	if config.GatewayListen != "" {
+		if gatewayListener, err = listen(config, "--gateway-listen", config.GatewayListen, gateway.MaxConnections); err != nil {
+			return err
+		}
+		defer func() { _ = gatewayListener.Close() }()
+	}
+	gateways, err := newGateways(config, gatewayListener)
+	if err != nil {
+		return err
+	}
 
-	service, err := openService(ctx, config, policy)
+	service, err := openService(ctx, config, policy, gateways)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil
@@ -63,7 +79,16 @@ func Run(ctx context.Context, config Config) error {
 	defer service.close()
 
 	running := &instance{config: config, service: service, gate: gate, readiness: newReadiness()}
-	return running.serve(ctx, grpcListener, httpListener)
+	if gatewayListener != nil {
+		if running.gateway, err = running.openGateway(ctx, reads); err != nil {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		}
+		defer running.gateway.Close()
+	}
+	return running.serve(ctx, grpcListener, httpListener, gatewayListener)
 }
 
 // instance is what stands between the listeners and the service.
@@ -73,9 +98,11 @@ type instance struct {
 	gate      *access.Gate
 	readiness *readiness
 	observer  *observer
+	// gateway is nil if the instance has none.
+	gateway *gateway.Gateway
 }
 
-func (i *instance) serve(ctx context.Context, grpcListener, httpListener net.Listener) error {
+func (i *instance) serve(ctx context.Context, grpcListener, httpListener, gatewayListener net.Listener) error {
 	meter := i.config.MeterProvider.Meter("github.com/leasedhq/leased/server")
 	methods, err := newCallMetrics(meter)
 	if err != nil {
@@ -107,11 +134,17 @@ func (i *instance) serve(ctx context.Context, grpcListener, httpListener net.Lis
 		}
 		return nil
 	})
+	if i.gateway != nil {
+		group.Go(func() error {
+			i.gateway.Serve(ctx, gatewayListener, drainTimeout)
+			return nil
+		})
+	}
 
 	i.readiness.follow(ctx, i.service.ready, func() {
 		address, httpAddress := grpcListener.Addr().String(), httpListener.Addr().String()
 		i.config.Logger.Info("serving", "address", address, "http_address", httpAddress, "database", i.config.Database,
-			"tls", i.config.TLSCert != "", "authentication", i.config.authenticates())
+			"gateway_address", i.service.gateways.own, "tls", i.config.TLSCert != "", "authentication", i.config.authenticates())
 		if i.config.OnReady != nil {
 			i.config.OnReady(address, httpAddress)
 		}

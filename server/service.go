@@ -27,6 +27,7 @@ type service struct {
 
 	database  string
 	policy    access.WritePolicy
+	gateways  gateways
 	telemetry *telemetry.Recorder
 	store     *mongodb.Store
 	leases    *coordinator.Coordinator
@@ -38,19 +39,19 @@ type service struct {
 }
 
 // openService returns once the service is ready. It then runs until close.
-func openService(ctx context.Context, config Config, policy access.WritePolicy) (*service, error) {
+func openService(ctx context.Context, config Config, policy access.WritePolicy, gateways gateways) (*service, error) {
 	recorder, err := telemetry.New(config.MeterProvider, config.TracerProvider, config.Logger)
 	if err != nil {
 		return nil, err
 	}
 	source, err := mongodb.Open(ctx, mongodb.Config{
-		URI: config.MongoURI, Database: config.Database, Telemetry: recorder,
+		URI: config.MongoURI, Database: config.Database, Telemetry: recorder, Gateway: gateways.own,
 		HistoryRetention: config.HistoryRetention, JobRetention: config.JobRetention,
 	})
 	if err != nil {
 		return nil, err
 	}
-	s := &service{database: config.Database, policy: policy, telemetry: recorder, store: source, watchers: watch.NewHub(source, recorder)}
+	s := &service{database: config.Database, policy: policy, gateways: gateways, telemetry: recorder, store: source, watchers: watch.NewHub(source, recorder)}
 
 	s.writeLoad = semaphore.NewWeighted(maxWriteLoad)
 

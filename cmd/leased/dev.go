@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,8 @@ func devCommand() *cli.Command {
 		Name:  "dev",
 		Usage: "run an instance on a MongoDB of its own, with no set-up",
 		Description: `Starts a private one-member replica set and serves on it, on loopback only. Any lease
-may write any collection of yours. The data survives restarts.
+may write any collection of yours. The data survives restarts. The gateway is on:
+'leasectl uri' prints a tenure's connection string.
 
 It runs the mongod that LEASED_MONGOD names, else the one on PATH. If there is none it
 installs MongoDB 8.0 in your cache directory, once.
@@ -42,7 +44,7 @@ func dev(ctx context.Context, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	for _, flag := range []string{"listen", "http-listen"} {
+	for _, flag := range []string{"listen", "http-listen", "gateway-listen"} {
 		if text := command.String(flag); text != "" {
 			if address, err := net.ResolveTCPAddr("tcp", text); err != nil || !address.IP.IsLoopback() {
 				return usage(command, "--%s must be a loopback address such as 127.0.0.1:7430, not %q; to accept other hosts, run 'leased serve'", flag, text)
@@ -66,6 +68,7 @@ func dev(ctx context.Context, command *cli.Command) error {
 		return err
 	}
 	config.MongoURI = set.URI()
+	config.GatewayListen = cmp.Or(config.GatewayListen, "127.0.0.1:0")
 	config.AllowWrite = []string{"*=*.*"}
 	config.OnReady = func(address, httpAddress string) { welcome(address, httpAddress, set.URI(), dir) }
 	return errors.Join(serveWhileAlive(ctx, config, set.Members()[0]), set.Stop())

@@ -49,6 +49,7 @@ func instanceFlags() []cli.Flag {
 	return []cli.Flag{
 		textFlag("listen", wire.DefaultEndpoint, "`HOST:PORT` for gRPC"),
 		textFlag("http-listen", "127.0.0.1:7421", "`HOST:PORT` for /healthz, /readyz, /metrics and the status page"),
+		textFlag("gateway-listen", "", "`HOST:PORT` for the gateway, which speaks MongoDB's protocol (default: none for serve, a free port for dev)"),
 		textFlag("history-retention", "30d", "keep past tenures for this `DURATION`"),
 		textFlag("job-retention", "90d", "keep job keys completed for this `DURATION`"),
 		textFlag("log-format", "text", "`FORMAT` of the log on stderr: text or json"),
@@ -102,7 +103,7 @@ func readURIFile(path string) (string, error) {
 
 // instanceConfig reads instanceFlags.
 func instanceConfig(command *cli.Command) (server.Config, error) {
-	config := server.Config{Listen: command.String("listen"), HTTPListen: command.String("http-listen")}
+	config := server.Config{Listen: command.String("listen"), HTTPListen: command.String("http-listen"), GatewayListen: command.String("gateway-listen")}
 	var err error
 	if config.HistoryRetention, err = retention(command, "history-retention"); err != nil {
 		return config, err

@@ -27,7 +27,12 @@ Examples:
 				Name:  "allow-write",
 				Usage: "a `RULE`, LEASES=DATABASE.COLLECTION, that lets leases write a collection [$LEASED_ALLOW_WRITE, separated by commas]",
 			},
-			fileFlag("tls-cert", "PEM `FILE` with the certificate of both listeners"),
+			&cli.StringSliceFlag{
+				Name:  "allow-read",
+				Usage: "a `RULE` of the same form that lets leases read a collection through the gateway [$LEASED_ALLOW_READ]",
+			},
+			textFlag("gateway-advertise", "", "`HOST:PORT,...` to put in URIs (default: the gateways of all live instances)"),
+			fileFlag("tls-cert", "PEM `FILE` with the certificate of all listeners"),
 			fileFlag("tls-key", "PEM `FILE` with that certificate's key"),
 			fileFlag("tls-client-ca", "PEM `FILE` with the authorities that sign client certificates"),
 			fileFlag("auth-file", "YAML `FILE` of principals and their permissions"),
@@ -47,21 +52,27 @@ func serve(ctx context.Context, command *cli.Command) error {
 		return err
 	}
 	config.Database = database(command)
-	config.AllowWrite = writePolicy(command)
+	config.AllowWrite = policy(command, "allow-write", "LEASED_ALLOW_WRITE")
+	config.AllowRead = policy(command, "allow-read", "LEASED_ALLOW_READ")
+	config.GatewayAdvertise = splitList(command.String("gateway-advertise"))
 	config.TLSCert, config.TLSKey = command.String("tls-cert"), command.String("tls-key")
 	config.TLSClientCA, config.AuthFile = command.String("tls-client-ca"), command.String("auth-file")
 	config.Insecure = command.Bool("insecure")
 	return runInstance(ctx, config)
 }
 
-// writePolicy splits the variable but never the flag, so that a lease's name may
+// policy splits the variable but never the flag, so that a lease's name may
 // hold a comma.
-func writePolicy(command *cli.Command) []string {
-	if command.IsSet("allow-write") {
-		return command.StringSlice("allow-write")
+func policy(command *cli.Command, flag, variable string) []string {
+	if command.IsSet(flag) {
+		return command.StringSlice(flag)
 	}
+	return splitList(os.Getenv(variable))
+}
+
+func splitList(text string) []string {
 	var entries []string
-	for entry := range strings.FieldsFuncSeq(os.Getenv("LEASED_ALLOW_WRITE"), func(r rune) bool { return r == ',' || r == '\n' }) {
+	for entry := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
 		if entry = strings.TrimSpace(entry); entry != "" {
 			entries = append(entries, entry)
 		}

@@ -44,6 +44,7 @@ const (
 	NotAllowed        = leasedv1.ErrorReason_ERROR_REASON_NOT_ALLOWED
 	Overloaded        = leasedv1.ErrorReason_ERROR_REASON_OVERLOADED
 	StoreUnavailable  = leasedv1.ErrorReason_ERROR_REASON_STORE_UNAVAILABLE
+	NoGateway         = leasedv1.ErrorReason_ERROR_REASON_NO_GATEWAY
 )
 
 // Error is an error of the API. gRPC sends it as a status with an ErrorInfo.
@@ -168,7 +169,7 @@ func code(reason Reason) codes.Code {
 	switch reason {
 	case LeaseHeld, WriteTimeout:
 		return codes.Aborted
-	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed:
+	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoGateway:
 		return codes.FailedPrecondition
 	case JobCompleted, DuplicateKey:
 		return codes.AlreadyExists

@@ -71,6 +71,8 @@ const (
 	// UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
 	// call only reads, its outcome is unknown: retry with the same request_id, on any instance.
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 17
+	// FAILED_PRECONDITION. No live instance has a gateway, and none is advertised.
+	ErrorReason_ERROR_REASON_NO_GATEWAY ErrorReason = 18
 )
 
 // Enum value maps for ErrorReason.
@@ -94,6 +96,7 @@ var (
 		15: "ERROR_REASON_NOT_ALLOWED",
 		16: "ERROR_REASON_OVERLOADED",
 		17: "ERROR_REASON_STORE_UNAVAILABLE",
+		18: "ERROR_REASON_NO_GATEWAY",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":        0,
@@ -114,6 +117,7 @@ var (
 		"ERROR_REASON_NOT_ALLOWED":        15,
 		"ERROR_REASON_OVERLOADED":         16,
 		"ERROR_REASON_STORE_UNAVAILABLE":  17,
+		"ERROR_REASON_NO_GATEWAY":         18,
 	}
 )
 
@@ -148,7 +152,7 @@ var File_leased_v1_errors_proto protoreflect.FileDescriptor
 
 const file_leased_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x16leased/v1/errors.proto\x12\tleased.v1*\xd5\x04\n" +
+	"\x16leased/v1/errors.proto\x12\tleased.v1*\xf2\x04\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17ERROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n" +
@@ -168,7 +172,8 @@ const file_leased_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_REASON_UNAUTHENTICATED\x10\x0e\x12\x1c\n" +
 	"\x18ERROR_REASON_NOT_ALLOWED\x10\x0f\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\x10\x12\"\n" +
-	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10\x11BM\n" +
+	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10\x11\x12\x1b\n" +
+	"\x17ERROR_REASON_NO_GATEWAY\x10\x12BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (

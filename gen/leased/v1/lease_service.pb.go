@@ -812,6 +812,115 @@ func (x *FencedWriteResponse) GetResults() []*OperationResult {
 	return nil
 }
 
+// FencedURIRequest names a current tenure.
+type FencedURIRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Generation int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The driver's default database. It may be empty, and allows nothing.
+	Database      string `protobuf:"bytes,3,opt,name=database,proto3" json:"database,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FencedURIRequest) Reset() {
+	*x = FencedURIRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FencedURIRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FencedURIRequest) ProtoMessage() {}
+
+func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FencedURIRequest.ProtoReflect.Descriptor instead.
+func (*FencedURIRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FencedURIRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FencedURIRequest) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *FencedURIRequest) GetDatabase() string {
+	if x != nil {
+		return x.Database
+	}
+	return ""
+}
+
+// FencedURIResponse is a secret for as long as the tenure lasts.
+type FencedURIResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its password is a token for this tenure and this caller. Each call gives a
+	// different one, and all of them stay valid.
+	Uri           string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FencedURIResponse) Reset() {
+	*x = FencedURIResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FencedURIResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FencedURIResponse) ProtoMessage() {}
+
+func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FencedURIResponse.ProtoReflect.Descriptor instead.
+func (*FencedURIResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *FencedURIResponse) GetUri() string {
+	if x != nil {
+		return x.Uri
+	}
+	return ""
+}
+
 // CheckRequest names a tenure.
 type CheckRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -823,7 +932,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +944,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +957,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CheckRequest) GetName() string {
@@ -877,7 +986,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +998,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1011,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CheckResponse) GetCurrent() bool {
@@ -929,7 +1038,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1050,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1063,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetRequest) GetName() string {
@@ -974,7 +1083,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1095,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1108,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetResponse) GetState() *LeaseState {
@@ -1026,7 +1135,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1038,7 +1147,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1051,7 +1160,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListRequest) GetPrefix() string {
@@ -1095,7 +1204,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1216,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1229,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListResponse) GetStates() []*LeaseState {
@@ -1151,7 +1260,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1272,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1285,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HistoryRequest) GetName() string {
@@ -1212,7 +1321,7 @@ type HistoryResponse struct {
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1333,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1346,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HistoryResponse) GetTenures() []*PastTenure {
@@ -1312,7 +1421,15 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"operations\x12!\n" +
 	"\fcomplete_job\x18\x05 \x01(\bR\vcompleteJob\"K\n" +
 	"\x13FencedWriteResponse\x124\n" +
-	"\aresults\x18\x01 \x03(\v2\x1a.leased.v1.OperationResultR\aresults\"B\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.leased.v1.OperationResultR\aresults\"b\n" +
+	"\x10FencedURIRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x03R\n" +
+	"generation\x12\x1a\n" +
+	"\bdatabase\x18\x03 \x01(\tR\bdatabase\"%\n" +
+	"\x11FencedURIResponse\x12\x10\n" +
+	"\x03uri\x18\x01 \x01(\tR\x03uri\"B\n" +
 	"\fCheckRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1360,13 +1477,14 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x10EVENT_TYPE_ENDED\x10\x06\x12\x17\n" +
 	"\x13EVENT_TYPE_DISABLED\x10\a\x12\x16\n" +
 	"\x12EVENT_TYPE_ENABLED\x10\b\x12\x18\n" +
-	"\x14EVENT_TYPE_HEARTBEAT\x10\t2\xc7\x04\n" +
+	"\x14EVENT_TYPE_HEARTBEAT\x10\t2\x8f\x05\n" +
 	"\fLeaseService\x12@\n" +
 	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12:\n" +
 	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n" +
 	"\aRelease\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n" +
 	"\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n" +
-	"\vFencedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12:\n" +
+	"\vFencedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12F\n" +
+	"\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12:\n" +
 	"\x05Check\x12\x17.leased.v1.CheckRequest\x1a\x18.leased.v1.CheckResponse\x124\n" +
 	"\x03Get\x12\x15.leased.v1.GetRequest\x1a\x16.leased.v1.GetResponse\x127\n" +
 	"\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12@\n" +
@@ -1386,7 +1504,7 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_leased_v1_lease_service_proto_goTypes = []any{
 	(ReleaseOutcome)(0),         // 0: leased.v1.ReleaseOutcome
 	(EventType)(0),              // 1: leased.v1.EventType
@@ -1400,58 +1518,62 @@ var file_leased_v1_lease_service_proto_goTypes = []any{
 	(*WatchResponse)(nil),       // 9: leased.v1.WatchResponse
 	(*FencedWriteRequest)(nil),  // 10: leased.v1.FencedWriteRequest
 	(*FencedWriteResponse)(nil), // 11: leased.v1.FencedWriteResponse
-	(*CheckRequest)(nil),        // 12: leased.v1.CheckRequest
-	(*CheckResponse)(nil),       // 13: leased.v1.CheckResponse
-	(*GetRequest)(nil),          // 14: leased.v1.GetRequest
-	(*GetResponse)(nil),         // 15: leased.v1.GetResponse
-	(*ListRequest)(nil),         // 16: leased.v1.ListRequest
-	(*ListResponse)(nil),        // 17: leased.v1.ListResponse
-	(*HistoryRequest)(nil),      // 18: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),     // 19: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
-	(*Lease)(nil),               // 21: leased.v1.Lease
-	(EndReason)(0),              // 22: leased.v1.EndReason
-	(*LeaseState)(nil),          // 23: leased.v1.LeaseState
-	(*Operation)(nil),           // 24: leased.v1.Operation
-	(*OperationResult)(nil),     // 25: leased.v1.OperationResult
-	(*PastTenure)(nil),          // 26: leased.v1.PastTenure
+	(*FencedURIRequest)(nil),    // 12: leased.v1.FencedURIRequest
+	(*FencedURIResponse)(nil),   // 13: leased.v1.FencedURIResponse
+	(*CheckRequest)(nil),        // 14: leased.v1.CheckRequest
+	(*CheckResponse)(nil),       // 15: leased.v1.CheckResponse
+	(*GetRequest)(nil),          // 16: leased.v1.GetRequest
+	(*GetResponse)(nil),         // 17: leased.v1.GetResponse
+	(*ListRequest)(nil),         // 18: leased.v1.ListRequest
+	(*ListResponse)(nil),        // 19: leased.v1.ListResponse
+	(*HistoryRequest)(nil),      // 20: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),     // 21: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
+	(*Lease)(nil),               // 23: leased.v1.Lease
+	(EndReason)(0),              // 24: leased.v1.EndReason
+	(*LeaseState)(nil),          // 25: leased.v1.LeaseState
+	(*Operation)(nil),           // 26: leased.v1.Operation
+	(*OperationResult)(nil),     // 27: leased.v1.OperationResult
+	(*PastTenure)(nil),          // 28: leased.v1.PastTenure
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	20, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	20, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	20, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	21, // 3: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
-	21, // 4: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	22, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	22, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	22, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	23, // 3: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	23, // 4: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
 	0,  // 5: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
-	22, // 6: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	24, // 6: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
 	1,  // 7: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	23, // 8: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	24, // 9: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	25, // 10: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	22, // 11: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	23, // 12: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	23, // 13: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	26, // 14: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	25, // 8: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	26, // 9: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	27, // 10: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	24, // 11: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	25, // 12: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	25, // 13: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	28, // 14: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
 	2,  // 15: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
 	4,  // 16: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
 	6,  // 17: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
 	8,  // 18: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
 	10, // 19: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	12, // 20: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	14, // 21: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	16, // 22: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	18, // 23: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	3,  // 24: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	5,  // 25: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	7,  // 26: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	9,  // 27: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	11, // 28: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	13, // 29: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	15, // 30: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	17, // 31: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	19, // 32: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	24, // [24:33] is the sub-list for method output_type
-	15, // [15:24] is the sub-list for method input_type
+	12, // 20: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
+	14, // 21: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	16, // 22: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	18, // 23: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	20, // 24: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 25: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 26: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	7,  // 27: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	9,  // 28: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	11, // 29: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	13, // 30: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
+	15, // 31: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	17, // 32: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	19, // 33: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	21, // 34: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	25, // [25:35] is the sub-list for method output_type
+	15, // [15:25] is the sub-list for method input_type
 	15, // [15:15] is the sub-list for extension type_name
 	15, // [15:15] is the sub-list for extension extendee
 	0,  // [0:15] is the sub-list for field type_name
@@ -1471,7 +1593,7 @@ func file_leased_v1_lease_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	LeaseService_Release_FullMethodName     = "/leased.v1.LeaseService/Release"
 	LeaseService_Watch_FullMethodName       = "/leased.v1.LeaseService/Watch"
 	LeaseService_FencedWrite_FullMethodName = "/leased.v1.LeaseService/FencedWrite"
+	LeaseService_FencedURI_FullMethodName   = "/leased.v1.LeaseService/FencedURI"
 	LeaseService_Check_FullMethodName       = "/leased.v1.LeaseService/Check"
 	LeaseService_Get_FullMethodName         = "/leased.v1.LeaseService/Get"
 	LeaseService_List_FullMethodName        = "/leased.v1.LeaseService/List"
@@ -61,6 +62,9 @@ type LeaseServiceClient interface {
 	// tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(ctx context.Context, in *FencedWriteRequest, opts ...grpc.CallOption) (*FencedWriteResponse, error)
+	// FencedURI returns a MongoDB connection string through which any driver's writes
+	// are fenced by the tenure. Needs write. Fails with LEASE_LOST or NO_GATEWAY.
+	FencedURI(ctx context.Context, in *FencedURIRequest, opts ...grpc.CallOption) (*FencedURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
@@ -139,6 +143,16 @@ func (c *leaseServiceClient) FencedWrite(ctx context.Context, in *FencedWriteReq
 	return out, nil
 }
 
+func (c *leaseServiceClient) FencedURI(ctx context.Context, in *FencedURIRequest, opts ...grpc.CallOption) (*FencedURIResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FencedURIResponse)
+	err := c.cc.Invoke(ctx, LeaseService_FencedURI_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckResponse)
@@ -210,6 +224,9 @@ type LeaseServiceServer interface {
 	// tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(context.Context, *FencedWriteRequest) (*FencedWriteResponse, error)
+	// FencedURI returns a MongoDB connection string through which any driver's writes
+	// are fenced by the tenure. Needs write. Fails with LEASE_LOST or NO_GATEWAY.
+	FencedURI(context.Context, *FencedURIRequest) (*FencedURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
@@ -243,6 +260,9 @@ func (UnimplementedLeaseServiceServer) Watch(*WatchRequest, grpc.ServerStreaming
 }
 func (UnimplementedLeaseServiceServer) FencedWrite(context.Context, *FencedWriteRequest) (*FencedWriteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FencedWrite not implemented")
+}
+func (UnimplementedLeaseServiceServer) FencedURI(context.Context, *FencedURIRequest) (*FencedURIResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FencedURI not implemented")
 }
 func (UnimplementedLeaseServiceServer) Check(context.Context, *CheckRequest) (*CheckResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Check not implemented")
@@ -360,6 +380,24 @@ func _LeaseService_FencedWrite_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_FencedURI_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FencedURIRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).FencedURI(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_FencedURI_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).FencedURI(ctx, req.(*FencedURIRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_Check_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckRequest)
 	if err := dec(in); err != nil {
@@ -454,6 +492,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FencedWrite",
 			Handler:    _LeaseService_FencedWrite_Handler,
+		},
+		{
+			MethodName: "FencedURI",
+			Handler:    _LeaseService_FencedURI_Handler,
 		},
 		{
 			MethodName: "Check",

@@ -110,7 +110,7 @@ func (m *Machine) mayRun(w *Write) bool {
 	switch {
 	case !e.state.Current(w.Generation) || !e.state.FenceOpen:
 		m.openFence(w)
-	case e.state.Drains > 0 && m.now.Sub(e.drainAt) < drainTime:
+	case e.draining(m.now):
 		m.timers.set(&timer{fire: func() { m.admit(w) }}, m.now.Add(drainPause))
 	case !w.CompleteJob:
 		return true

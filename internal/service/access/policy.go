@@ -19,15 +19,20 @@ type binding struct {
 // ParseWritePolicy reads entries of the form LEASES=DATABASE.COLLECTION, where
 // each part is a name or a prefix followed by "*".
 func ParseWritePolicy(entries []string) (WritePolicy, error) {
-	var policy WritePolicy
+	bindings, err := parseBindings("--allow-write", entries)
+	return WritePolicy{bindings}, err
+}
+
+func parseBindings(flag string, entries []string) ([]binding, error) {
+	var bindings []binding
 	for _, entry := range entries {
 		parsed, err := parseBinding(entry)
 		if err != nil {
-			return WritePolicy{}, fmt.Errorf("--allow-write %q: %w", entry, err)
+			return nil, fmt.Errorf("%s %q: %w", flag, entry, err)
 		}
-		policy.bindings = append(policy.bindings, parsed)
+		bindings = append(bindings, parsed)
 	}
-	return policy, nil
+	return bindings, nil
 }
 
 func parseBinding(entry string) (binding, error) {
@@ -71,20 +76,27 @@ func (p WritePolicy) Check(lease, database, collection, ownDatabase string) erro
 }
 
 func checkNamespace(database, collection string) error {
-	// MongoDB joins the two with a dot, so a dot in the first would move the border.
-	if database == "" || strings.ContainsAny(database, ".$\x00") {
-		return fmt.Errorf("%q is not the name of a database", database)
+	if err := checkDatabase(database); err != nil {
+		return err
 	}
 	if collection == "" || strings.ContainsAny(collection, "$\x00") {
 		return fmt.Errorf("%q is not the name of a collection", collection)
+	}
+	if strings.HasPrefix(collection, "system.") || strings.HasPrefix(collection, "enxcol_.") {
+		return fmt.Errorf("collection %q is MongoDB's own, and is never writable", collection)
+	}
+	return nil
+}
+
+func checkDatabase(database string) error {
+	// MongoDB joins it to a collection with a dot, so a dot in it would move the border.
+	if database == "" || strings.ContainsAny(database, ".$\x00") {
+		return fmt.Errorf("%q is not the name of a database", database)
 	}
 	for _, reserved := range [...]string{"admin", "config", "local"} {
 		if strings.EqualFold(database, reserved) {
 			return fmt.Errorf("database %q is MongoDB's own, and is never writable", database)
 		}
-	}
-	if strings.HasPrefix(collection, "system.") || strings.HasPrefix(collection, "enxcol_.") {
-		return fmt.Errorf("collection %q is MongoDB's own, and is never writable", collection)
 	}
 	return nil
 }

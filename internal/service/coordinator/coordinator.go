@@ -92,6 +92,13 @@ func (c *Coordinator) TimeLeft(state *lease.State) time.Duration {
 	return c.machine.TimeLeft(c.runtime.Now(), state)
 }
 
+// Standing looks a tenure up in the mirror.
+func (c *Coordinator) Standing(name string, generation int64) instance.Standing {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.machine.Standing(c.runtime.Now(), name, generation)
+}
+
 // step runs the machine once. If the input ends a transaction, ended describes it.
 func (c *Coordinator) step(input instance.Input, ended *telemetry.Transaction) {
 	c.mutex.Lock()

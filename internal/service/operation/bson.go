@@ -18,8 +18,8 @@ const (
 	lengthBytes        = 4
 	emptyDocumentBytes = lengthBytes + 1
 	objectIDBytes      = len(bson.ObjectID{})
-	// binaryColumn is the subtype in which MongoDB compresses time series.
-	binaryColumn = 7
+	// BinaryColumn is the subtype in which MongoDB compresses time series.
+	BinaryColumn = 7
 )
 
 // vet checks every byte of a document in one pass. The driver cannot do this:
@@ -59,7 +59,7 @@ func vetLevel(document []byte, array bool, depth int) *flaw {
 		if flaw := vetValue(value, depth); flaw != nil {
 			return flaw.under(key)
 		}
-		if string(key) == "$convert" && mayMakeColumn(value) {
+		if string(key) == "$convert" && MayMakeColumn(value) {
 			return invalid("must give $convert a constant target, other than binary subtype 7").under(key)
 		}
 		rest = rest[size:]
@@ -77,12 +77,17 @@ func vetKey(key []byte) *flaw {
 	if !utf8.Valid(key) {
 		return invalid("must be UTF-8, but has the key %s", quote(key))
 	}
-	// The $_internalJs operators are what MongoDB turns mapReduce into.
-	if name := string(key); name == "$where" || name == "$function" || name == "$accumulator" ||
-		bytes.HasPrefix(key, []byte("$_internalJs")) {
+	if RunsJavaScript(key) {
 		return javaScript(quote(key))
 	}
 	return nil
+}
+
+// RunsJavaScript reports whether a key is an operator that makes MongoDB run JavaScript.
+func RunsJavaScript(key []byte) bool {
+	// The $_internalJs operators are what MongoDB turns mapReduce into.
+	name := string(key)
+	return name == "$where" || name == "$function" || name == "$accumulator" || bytes.HasPrefix(key, []byte("$_internalJs"))
 }
 
 // vetValue checks the inside of a value that firstElement has measured.
@@ -127,15 +132,15 @@ func vetBinary(subtype byte, data []byte) *flaw {
 	}
 	// MongoDB unpacks these while it reads the command, and a bad one fails the
 	// whole command with no operation to blame.
-	if subtype == binaryColumn {
+	if subtype == BinaryColumn {
 		return invalid("must not hold binary subtype 7, which is internal to MongoDB")
 	}
 	return nil
 }
 
-// mayMakeColumn looks at the vetted arguments of a $convert. MongoDB 8.0 labels
+// MayMakeColumn looks at the vetted arguments of a $convert. MongoDB 8.0 labels
 // any bytes as a column if asked to, and then crashes on its own oplog entry.
-func mayMakeColumn(arguments bson.RawValue) bool {
+func MayMakeColumn(arguments bson.RawValue) bool {
 	document, _ := arguments.DocumentOK()
 	target := document.Lookup("to")
 	if text, ok := target.StringValueOK(); ok {
@@ -147,7 +152,7 @@ func mayMakeColumn(arguments bson.RawValue) bool {
 	for key, value := range fields(target.Value) {
 		subtype, _ := value.AsInt64OK()
 		plain := (value.Type == bson.TypeInt32 || value.Type == bson.TypeInt64) && subtype >= 0 && subtype <= math.MaxUint8
-		if bytes.HasPrefix(key, []byte("$")) || string(key) == "subtype" && (!plain || subtype == binaryColumn) {
+		if bytes.HasPrefix(key, []byte("$")) || string(key) == "subtype" && (!plain || subtype == BinaryColumn) {
 			return true
 		}
 	}

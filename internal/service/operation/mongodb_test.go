@@ -66,7 +66,7 @@ func TestMongoDBSurvivesEveryConversionThatIsAccepted(t *testing.T) {
 		accepted[`{"type": "binData", "subtype": `+subtype+`}`] = false
 	}
 	for _, subtype := range []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 128, 255} {
-		accepted[fmt.Sprintf(`{"type": "binData", "subtype": %d}`, subtype)] = subtype != binaryColumn
+		accepted[fmt.Sprintf(`{"type": "binData", "subtype": %d}`, subtype)] = subtype != BinaryColumn
 	}
 	for target, want := range accepted {
 		stage := raw(t, `{"$set": {"x": {"$convert": {"input": "ffffff7fffffffff", "format": "hex", "to": `+target+`}}}}`)

@@ -4,15 +4,26 @@ import (
 	"errors"
 	"strconv"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/leasedhq/leased/internal/store"
 )
 
 // fenceKey holds the generation, so that the _id alone tells a tenure's fence from its successor's.
 func fenceKey(name string, generation int64, part int) string {
-	return name + separator + strconv.FormatInt(generation, 10) + separator + strconv.Itoa(part)
+	return fencePrefix(name, generation) + strconv.Itoa(part)
 }
 
-// openFence is the only place that creates fence documents. If a data
+func fencePrefix(name string, generation int64) string {
+	return name + separator + strconv.FormatInt(generation, 10) + separator
+}
+
+// keysUnder selects the _ids that go on from a prefix in digits and letters.
+func keysUnder(prefix string) bson.Raw {
+	return newBuilder(48+2*len(prefix)).document("_id").text("$gt", prefix).text("$lt", prefix+"\x7f").end().done()
+}
+
+// openFence is the only place that creates a fence's parts. If a data
 // transaction could, an ending would not see its insert and would miss it.
 func (s *Store) openFence(name string, generation int64) []store.Statement {
 	inserts := make([]store.Statement, store.FenceParts)
@@ -23,10 +34,9 @@ func (s *Store) openFence(name string, generation int64) []store.Statement {
 	return inserts
 }
 
+// closeFence also deletes the fences of the tenure's sessions.
 func (s *Store) closeFence(name string, generation int64) store.Statement {
-	filter := newBuilder(96+2*len(name)).document("_id").
-		text("$gte", fenceKey(name, generation, 0)).text("$lte", fenceKey(name, generation, store.FenceParts-1)).end()
-	closing := s.statement(fencesCollection, store.Delete, filter.done(), nil)
+	closing := s.statement(fencesCollection, store.Delete, keysUnder(fencePrefix(name, generation)), nil)
 	closing.Many = true
 	return closing
 }

@@ -106,10 +106,14 @@ func (s *Store) writeHeartbeats(ctx context.Context) {
 func (s *Store) writeHeartbeat(ctx context.Context) (store.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
+	fields := bson.M{"uptime": time.Since(s.started), "at": time.Now()}
+	if s.config.Gateway != "" {
+		fields["gateway"] = s.config.Gateway
+	}
 	reply, err := s.own.RunCommand(ctx, bson.D{
 		{Key: "update", Value: leasesCollection},
 		{Key: "updates", Value: bson.A{bson.M{
-			"q": bson.M{"_id": s.instance}, "u": bson.M{"uptime": time.Since(s.started), "at": time.Now()}, "upsert": true,
+			"q": bson.M{"_id": s.instance}, "u": fields, "upsert": true,
 		}}},
 		{Key: "writeConcern", Value: bson.M{"w": "majority", "j": true}},
 	}).Raw()

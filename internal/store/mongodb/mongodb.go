@@ -32,6 +32,8 @@ type Config struct {
 	URI, Database                  string
 	HistoryRetention, JobRetention time.Duration
 	Telemetry                      *telemetry.Recorder
+	// Gateway is the address that the instance's heartbeats give for its gateway, if it has one.
+	Gateway string
 }
 
 // Store is one instance's connection to MongoDB.
@@ -46,6 +48,7 @@ type Store struct {
 	instance bson.ObjectID
 	started  time.Time
 	epoch    atomic.Int64
+	tokenKey atomic.Pointer[tokenKey]
 
 	readers    *semaphore.Weighted
 	primary    primary

@@ -23,7 +23,7 @@ const (
 
 type orphans struct {
 	mutex sync.Mutex
-	// ending holds the comments of the writes that stand in an ending's way.
+	// ending holds the names of the leases whose endings are blocked.
 	ending map[string]bool
 	wanted chan struct{}
 }
@@ -38,7 +38,7 @@ func (s *Store) Unblock(ending string) {
 		if s.orphans.ending == nil {
 			s.orphans.ending = map[string]bool{}
 		}
-		s.orphans.ending[writeComment(ending)] = true
+		s.orphans.ending[ending] = true
 	}
 	signal(s.orphans.wanted)
 }
@@ -92,11 +92,18 @@ func (o openTransaction) idle() bool {
 func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, store.AttemptTimeout)
 	defer cancel()
+	comments := map[string]bool{}
+	for name := range ending {
+		comments[writeComment(name)] = true
+		if err := s.killEndingSessions(ctx, name); err != nil {
+			return err
+		}
+	}
 	earlier, err := s.openTransactions(ctx)
 	if err != nil {
 		return err
 	}
-	err = s.kill(ctx, earlier, func(open openTransaction) bool { return open.Active && ending[open.Comment] })
+	err = s.kill(ctx, earlier, func(open openTransaction) bool { return open.Active && comments[open.Comment] })
 	if err != nil || !slices.ContainsFunc(earlier, openTransaction.idle) {
 		return err
 	}
@@ -121,15 +128,19 @@ func (s *Store) kill(ctx context.Context, open []openTransaction, selected func(
 			sessions = append(sessions, candidate.Session)
 		}
 	}
-	if len(sessions) == 0 {
-		return nil // An empty list would kill every session.
-	}
-	if err := s.admin.RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err(); err != nil {
+	if err := s.killSessions(ctx, sessions); err != nil || len(sessions) == 0 {
 		return err
 	}
 	s.config.Telemetry.Orphans.Add(ctx, int64(len(sessions)))
 	s.config.Telemetry.Logger.Warn("killed transactions that blocked others", "count", len(sessions))
 	return nil
+}
+
+func (s *Store) killSessions(ctx context.Context, sessions bson.A) error {
+	if len(sessions) == 0 {
+		return nil // An empty list would kill every session.
+	}
+	return s.admin.RunCommand(ctx, bson.D{{Key: "killSessions", Value: sessions}}).Err()
 }
 
 // openTransactions lists this service's transactions that are old enough to be killed.

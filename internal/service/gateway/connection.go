@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/service/gateway/protocol"
+)
+
+const (
+	// smallBytes is the largest message before a login. A handshake or a login is a quarter of it at most.
+	smallBytes = 8 << 10
+	// firstMessageTimeout covers the TLS handshake. Drivers speak as soon as they connect.
+	firstMessageTimeout = 10 * time.Second
+	// strangerTimeout is how long a connection may be idle without a login. Drivers'
+	// monitors never log in, and ask every 10 s or, in older drivers, every minute.
+	strangerTimeout = 2 * time.Minute
+	// transferTimeout bounds how long a slow or frozen peer keeps a message in memory.
+	transferTimeout = 30 * time.Second
+	// hangUpDelay is how long a command runs before its connection is watched. Most never are.
+	hangUpDelay = 500 * time.Millisecond
+)
+
+// connection is one driver's socket. It runs one command at a time.
+type connection struct {
+	gateway *Gateway
+	id      int32
+	socket  net.Conn
+	reader  *bufio.Reader
+	// login is nil until the driver has logged in.
+	login *login
+}
+
+func (g *Gateway) newConnection(socket net.Conn) *connection {
+	return &connection{gateway: g, id: g.connections.Add(1), socket: socket, reader: bufio.NewReader(socket)}
+}
+
+// serve returns between two commands once accepting has ended, and at once when ctx has.
+func (c *connection) serve(ctx, accepting context.Context) {
+	observer := c.gateway.observer
+	observer.connections.Add(ctx, 1)
+	defer observer.connections.Add(ctx, -1)
+	defer func() { _ = c.socket.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = c.socket.Close() })()
+	defer func() {
+		if failure := recover(); failure != nil {
+			observer.logger.Error("a gateway connection panicked", "peer", c.peer(), "panic", failure, "stack", string(debug.Stack()))
+		}
+	}()
+
+	for idleTimeout := firstMessageTimeout; ; idleTimeout = strangerTimeout {
+		length, err := c.awaitMessage(accepting, idleTimeout)
+		if errors.Is(err, io.EOF) || accepting.Err() != nil {
+			return
+		}
+		if err == nil {
+			err = c.exchange(ctx, length)
+		}
+		if err != nil {
+			observer.logger.Debug("closing a gateway connection", "peer", c.peer(), "error", err)
+			return
+		}
+	}
+}
+
+func (c *connection) peer() string { return c.socket.RemoteAddr().String() }
+
+// awaitMessage returns the length of the next message, once its header has come.
+func (c *connection) awaitMessage(accepting context.Context, idleTimeout time.Duration) (int, error) {
+	limit, deadline := protocol.MaxMessageBytes, time.Time{}
+	if c.login == nil {
+		limit, deadline = smallBytes, time.Now().Add(idleTimeout)
+	}
+	_ = c.socket.SetDeadline(deadline) // It fails only on a closed socket, as the read then does.
+	defer context.AfterFunc(accepting, func() { _ = c.socket.Close() })()
+	header, err := c.reader.Peek(protocol.HeaderBytes)
+	if err != nil {
+		return 0, err
+	}
+	length := protocol.Length(header)
+	if length < protocol.HeaderBytes || length > limit {
+		return 0, fmt.Errorf("a message claims %d bytes, and the limit is %d", length, limit)
+	}
+	return length, nil
+}
+
+// exchange reads one message and answers it.
+func (c *connection) exchange(ctx context.Context, length int) error {
+	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
+	message := make([]byte, length)
+	if _, err := io.ReadFull(c.reader, message); err != nil {
+		return err
+	}
+	request, err := protocol.Parse(message)
+	var reply bson.Raw
+	if failure, ok := errors.AsType[*protocol.Error](err); ok {
+		reply = failure.Reply()
+	} else if err != nil {
+		return err
+	} else {
+		reply = c.answer(ctx, request)
+	}
+	if request.Silent {
+		return nil
+	}
+	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
+	buffers := request.Reply(reply)
+	_, err = buffers.WriteTo(c.socket)
+	return err
+}
+
+// untilHangUp returns a context that also ends if the driver closes the connection.
+// Nothing else may read the connection until stop has returned.
+func (c *connection) untilHangUp(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	_ = c.socket.SetReadDeadline(time.Time{})
+	done := make(chan struct{})
+	watcher := time.AfterFunc(hangUpDelay, func() {
+		defer close(done)
+		if _, err := c.reader.Peek(1); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			cancel()
+		}
+	})
+	return ctx, func() {
+		if !watcher.Stop() {
+			_ = c.socket.SetReadDeadline(time.Now())
+			<-done
+		}
+		cancel()
+	}
+}

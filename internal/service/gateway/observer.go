@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/time/rate"
+
+	"github.com/leasedhq/leased/internal/service/gateway/protocol"
+)
+
+const scope = "github.com/leasedhq/leased/gateway"
+
+// observer reports on connections and commands. Its labels come from fixed lists, and it records no document.
+type observer struct {
+	logger      *slog.Logger
+	warnings    rate.Sometimes
+	tracer      trace.Tracer
+	connections metric.Int64UpDownCounter
+	durations   metric.Float64Histogram
+}
+
+func newObserver(config Config) (*observer, error) {
+	meter := config.Meters.Meter(scope)
+	connections, connectionsErr := meter.Int64UpDownCounter("leased.gateway.connections", metric.WithDescription("Open connections to the gateway."))
+	durations, durationsErr := meter.Float64Histogram("leased.gateway.duration", metric.WithUnit("s"),
+		metric.WithDescription("Time to answer a command of the gateway, by command and outcome."),
+		metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 30))
+	if err := errors.Join(connectionsErr, durationsErr); err != nil {
+		return nil, err
+	}
+	connections.Add(context.Background(), 0)
+	return &observer{
+		logger: config.Telemetry.Logger, warnings: rate.Sometimes{Interval: time.Second},
+		tracer: config.Tracers.Tracer(scope), connections: connections, durations: durations,
+	}, nil
+}
+
+// warn logs at most once a second, since strangers can cause it.
+func (o *observer) warn(message string, arguments ...any) {
+	o.warnings.Do(func() { o.logger.Warn(message, arguments...) })
+}
+
+// start begins to time a command. finish reads the request again, once it has been vetted.
+func (o *observer) start(ctx context.Context, r *request) (_ context.Context, finish func(reply bson.Raw)) {
+	started := time.Now()
+	ctx, span := o.tracer.Start(ctx, "leased.gateway", trace.WithSpanKind(trace.SpanKindServer))
+	return ctx, func(reply bson.Raw) {
+		name, failure := cmp.Or(r.verdict.Name, "other"), protocol.Failure(reply)
+		outcome := outcomeOf(failure)
+		o.durations.Record(ctx, time.Since(started).Seconds(), metric.WithAttributes(attribute.String("command", name), attribute.String("outcome", outcome)))
+		if outcome == "stale" || outcome == "refused" {
+			// A write with w: 0 has no other way to tell of it.
+			o.logger.DebugContext(ctx, "the gateway refused a command", "command", name, "lease", r.tenure.Name,
+				"generation", r.tenure.Generation, "error", failure)
+		}
+		if span.IsRecording() {
+			span.SetName("leased.gateway/" + name)
+			span.SetAttributes(attribute.String("leased.name", r.tenure.Name), attribute.Int64("leased.generation", r.tenure.Generation),
+				attribute.Bool("leased.transaction", r.inTransaction), attribute.String("leased.outcome", outcome))
+			if outcome == "unavailable" {
+				span.SetStatus(codes.Error, failure.Code.Name)
+			}
+		}
+		span.End()
+	}
+}
+
+func outcomeOf(failure *protocol.Error) string {
+	if failure == nil {
+		return "ok"
+	}
+	switch failure.Code {
+	case protocol.StaleGeneration:
+		return "stale"
+	case protocol.Unauthorized, protocol.CommandNotSupported, protocol.AuthenticationFailed, protocol.MechanismUnavailable:
+		return "refused"
+	case protocol.HostUnreachable, protocol.ExceededTimeLimit:
+		return "unavailable"
+	default:
+		return "failed"
+	}
+}

@@ -1,0 +1,138 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/leasedhq/leased/internal/service/gateway/protocol"
+	"github.com/leasedhq/leased/internal/service/gateway/upstream"
+	"github.com/leasedhq/leased/internal/service/gateway/vet"
+)
+
+// endingPause is how often a transaction that is held back looks whether the tenure's end is over.
+const endingPause = 5 * time.Millisecond
+
+// transact passes on one statement of a user's transaction.
+func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
+	if r.startsTransaction {
+		// A busy holder could otherwise keep some fence locked for ever.
+		g.awaitEnding(ctx, r.tenure)
+	}
+	state, err := g.admit(ctx, r.tenure)
+	if err != nil {
+		return nil, err
+	}
+	var changes []protocol.Change
+	if r.startsTransaction {
+		if err := g.begin(ctx, r, state); err != nil {
+			return nil, err
+		}
+		changes = append(changes, protocol.Drop("readConcern"))
+	}
+	document, err := g.statement(ctx, r, state, changes)
+	if err != nil {
+		return nil, err
+	}
+	return g.explainAbort(ctx, r, document)
+}
+
+func (g *Gateway) statement(ctx context.Context, r *request, state *tenureState, changes []protocol.Change) (bson.Raw, error) {
+	if r.verdict.Kind == vet.GetMore {
+		return g.getMore(ctx, r, state)
+	}
+	reply, err := g.upstream.Run(ctx, r.transactionRoute(), r.outgoing(changes...))
+	if err != nil {
+		return nil, err
+	}
+	return g.deliver(ctx, r, state, reply)
+}
+
+func (r *request) transactionRoute() upstream.Route { return upstream.Route{Session: r.session[:]} }
+
+// begin starts the transaction on MongoDB with the statement that locks its fence.
+// Sent any later, behind mongos, it would let a retried transaction run twice or unfenced.
+func (g *Gateway) begin(ctx context.Context, r *request, state *tenureState) error {
+	fence, err := g.openFence(ctx, state, r.session)
+	if err != nil {
+		return err
+	}
+	// The fence was opened after the grant, and a snapshot must show it.
+	concern, err := g.readConcern(ctx, r.command, fence.opened)
+	if err != nil {
+		return err
+	}
+	changes := []protocol.Change{
+		protocol.Set("$db", g.config.Database), protocol.Set("lsid", r.session.lsid()), protocol.Set("readConcern", concern),
+	}
+	for _, name := range []string{"txnNumber", "autocommit", "startTransaction", "$clusterTime", "maxTimeMS", "apiVersion", "apiStrict", "apiDeprecationErrors"} {
+		changes = append(changes, protocol.Set(name, r.command.Body.Lookup(name)))
+	}
+	reply, err := g.upstream.Run(ctx, r.transactionRoute(), protocol.Command{Body: protocol.Rewrite(fence.lock, changes...)})
+	if err != nil {
+		return err
+	}
+	if failure := protocol.Failure(reply.Document); failure != nil {
+		return g.staleOr(ctx, r.tenure, failure)
+	}
+	if locked, _ := reply.Document.Lookup("nModified").AsInt64OK(); locked == 1 {
+		return nil
+	}
+	// The fence is gone, and MongoDB has aborted. If the tenure lasts, another instance closed it as unused.
+	state.fences.take(r.session)
+	return g.staleOr(ctx, r.tenure, protocol.Errorf(protocol.NoSuchTransaction,
+		"the leased gateway could not lock this session's fence: run the transaction again").Labelled(protocol.TransientTransaction))
+}
+
+// finishTransaction passes on a commit or an abort, also after the tenure: a commit
+// that is sent again must get its first answer, and only MongoDB knows that.
+func (g *Gateway) finishTransaction(ctx context.Context, r *request) (bson.Raw, error) {
+	reply, err := g.upstream.Repeat(ctx, r.transactionRoute(), r.outgoing(durable(r.command)))
+	if err != nil || r.command.Name == "abortTransaction" {
+		return reply.Document, err
+	}
+	// A commit that was killed may have taken effect. Asking again tells.
+	if failure := protocol.Failure(reply.Document); failure != nil && failure.Code == protocol.Interrupted || interruptedWait(reply.Document) {
+		if reply, err = g.upstream.Repeat(ctx, r.transactionRoute(), r.outgoing(durable(r.command))); err != nil {
+			return nil, err
+		}
+	}
+	return g.explainAbort(ctx, r, reply.Document)
+}
+
+func interruptedWait(reply bson.Raw) bool {
+	code, _ := reply.Lookup("writeConcernError", "code").Int32OK()
+	return code == protocol.Interrupted.Number
+}
+
+// explainAbort turns a reply that says that the transaction was aborted into StaleGeneration, if the tenure has ended.
+func (g *Gateway) explainAbort(ctx context.Context, r *request, reply bson.Raw) (bson.Raw, error) {
+	failure := protocol.Failure(reply)
+	// With a writeConcernError, the abort itself could be rolled back.
+	if failure == nil || !reply.Lookup("writeConcernError").IsZero() {
+		return reply, nil
+	}
+	if failure.Code == protocol.NoSuchTransaction || failure.Code == protocol.Interrupted && r.verdict.Kind != vet.Finish {
+		return reply, g.staleOr(ctx, r.tenure, nil)
+	}
+	return reply, nil
+}
+
+// staleOr returns StaleGeneration if the tenure has ended or is about to, and otherwise the other error.
+func (g *Gateway) staleOr(ctx context.Context, tenure Tenure, other error) error {
+	g.awaitEnding(ctx, tenure)
+	if err := g.check(ctx, tenure); isStale(err) {
+		return err
+	}
+	return other
+}
+
+// awaitEnding waits while an instance is trying to end the tenure.
+func (g *Gateway) awaitEnding(ctx context.Context, tenure Tenure) {
+	for start := time.Now(); ctx.Err() == nil && time.Since(start) < upstream.Patience; time.Sleep(endingPause) {
+		if !g.config.Leases.Standing(tenure.Name, tenure.Generation).Draining {
+			return
+		}
+	}
+}
