@@ -15,6 +15,7 @@ import (
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/service/gateway/upstream"
+	"github.com/leasedhq/leased/internal/service/gateway/vet"
 	"github.com/leasedhq/leased/internal/store"
 )
 
@@ -38,6 +39,8 @@ type tenureState struct {
 
 	cursors table[int64, cursor]
 	fences  table[Session, sessionFence]
+	// collections are those that were lately seen to exist.
+	collections table[vet.Namespace, struct{}]
 	// opening admits one opening of a session's fence at a time, since they would conflict.
 	opening chan struct{}
 }
@@ -176,4 +179,5 @@ func (g *Gateway) dropIfEnded(ctx context.Context, state *tenureState) {
 func (g *Gateway) dropIdle(ctx context.Context, state *tenureState) {
 	g.closeCursors(ctx, state.cursors.takeIdle(sessionTimeout))
 	g.closeFences(ctx, state.tenure, state.fences.takeIdle(sessionTimeout))
+	state.collections.takeIdle(0)
 }

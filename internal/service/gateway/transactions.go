@@ -24,6 +24,7 @@ func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
+	g.createCollections(ctx, r, state)
 	var changes []protocol.Change
 	if r.startsTransaction {
 		if err := g.begin(ctx, r, state); err != nil {

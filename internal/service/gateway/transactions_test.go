@@ -31,8 +31,7 @@ var sessionFences = bson.M{"_id": bson.Regex{Pattern: "\x1fs"}}
 
 func TestTransactionsCommitAndAbort(t *testing.T) {
 	t.Parallel()
-	instance := gatewaytest.Start(t)
-	checkTransactions(t, instance)
+	checkTransactions(t, gatewaytest.Start(t))
 }
 
 func checkTransactions(t *testing.T, instance *gatewaytest.Instance) {
@@ -201,11 +200,14 @@ func newScript(t *testing.T) script {
 	return script{t, bson.M{"id": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: id}}}
 }
 
+func (s script) statement(txnNumber int64, text string) bson.Raw {
+	return protocol.Rewrite(parse(s.t, text), protocol.Set("lsid", s.lsid), protocol.Set("txnNumber", txnNumber), protocol.Set("autocommit", false))
+}
+
 // send returns the code of the reply, or the zero Code.
 func (s script) send(through *socket, database string, txnNumber int64, text string) protocol.Code {
 	s.t.Helper()
-	body := protocol.Rewrite(parse(s.t, text), protocol.Set("lsid", s.lsid), protocol.Set("txnNumber", txnNumber), protocol.Set("autocommit", false))
-	if failure := protocol.Failure(through.run(database, body)); failure != nil {
+	if failure := protocol.Failure(through.run(database, s.statement(txnNumber, text))); failure != nil {
 		return failure.Code
 	}
 	return protocol.Code{}

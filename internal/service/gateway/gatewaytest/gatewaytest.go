@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -84,7 +85,14 @@ func start(t testing.TB, config server.Config, data string) *Instance {
 	case err := <-ended:
 		t.Fatalf("start the instance: %v", err)
 	}
-	connection, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	transport := insecure.NewCredentials()
+	if config.TLSCert != "" {
+		var err error
+		if transport, err = credentials.NewClientTLSFromFile(config.TLSCert, ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	connection, err := grpc.NewClient(address, grpc.WithTransportCredentials(transport))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -50,7 +50,7 @@ func Open(key []byte, token string) (Claims, error) {
 		return Claims{}, err
 	}
 	encoded, prefixed := strings.CutPrefix(token, prefix)
-	sealed, err := base64.RawURLEncoding.DecodeString(encoded)
+	sealed, err := base64.RawURLEncoding.Strict().DecodeString(encoded)
 	if !prefixed || err != nil {
 		return Claims{}, ErrInvalid
 	}

@@ -23,7 +23,12 @@ type Verdict struct {
 	// Name is the command's usual spelling. It is set whenever the name is on the allow-list.
 	Name string
 	Kind Kind
+	// MayCreate lists the collections of a write that inserts or upserts.
+	MayCreate []Namespace
 }
+
+// Namespace names a collection.
+type Namespace struct{ Database, Collection string }
 
 // vetter checks one command.
 type vetter struct {
@@ -31,6 +36,9 @@ type vetter struct {
 	command protocol.Command
 	// kind starts as the rule's. An aggregate's stages can change it.
 	kind Kind
+	// written lists the collections that the command may change, and inserts says whether it may add documents.
+	written []Namespace
+	inserts bool
 }
 
 // Command vets a parsed command. Its error is a [*protocol.Error].
@@ -50,7 +58,11 @@ func vet(command protocol.Command, reach access.Reach, common []string) (Verdict
 	}
 	v := &vetter{reach: reach, command: command, kind: rule.kind}
 	err := v.apply(rule, common)
-	return Verdict{Name: name, Kind: v.kind}, err
+	verdict := Verdict{Name: name, Kind: v.kind}
+	if v.inserts {
+		verdict.MayCreate = v.written
+	}
+	return verdict, err
 }
 
 func (v *vetter) apply(rule rule, common []string) error {
@@ -178,7 +190,12 @@ func (v *vetter) writes(field, database string, collection bson.RawValue) error 
 	if !ok {
 		return mistyped(field, "the name of a collection")
 	}
-	return unauthorized(v.reach.Write(database, name))
+	return v.writesNamespace(Namespace{database, name})
+}
+
+func (v *vetter) writesNamespace(namespace Namespace) error {
+	v.written = append(v.written, namespace)
+	return unauthorized(v.reach.Write(namespace.Database, namespace.Collection))
 }
 
 func (v *vetter) readsDatabase() error {

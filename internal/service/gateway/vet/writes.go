@@ -21,6 +21,7 @@ var (
 )
 
 func (v *vetter) insert() error {
+	v.inserts = true
 	return cmp.Or(v.writesTarget(), v.each("documents", func(document bson.Raw) error {
 		return harmless(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: document}, true)
 	}))
@@ -35,6 +36,7 @@ func (v *vetter) delete() error {
 }
 
 func (v *vetter) findAndModify() error {
+	v.noteInsert(v.command.Body)
 	return cmp.Or(v.writesTarget(), v.modification(v.command.Body.Lookup("update")))
 }
 
@@ -51,7 +53,7 @@ func (v *vetter) bulkNamespace(entry bson.Raw) error {
 		return mistyped("nsInfo.ns", "DATABASE.COLLECTION")
 	}
 	database, collection, _ := strings.Cut(namespace, ".")
-	return unauthorized(v.reach.Write(database, collection))
+	return v.writesNamespace(Namespace{database, collection})
 }
 
 func (v *vetter) bulkOperation(operation bson.Raw) error {
@@ -79,6 +81,7 @@ func (v *vetter) statement(statement bson.Raw, fields []string) error {
 	if err := onlyFields(statement, v.command.Name, fields); err != nil {
 		return err
 	}
+	v.noteInsert(statement)
 	for key, value := range protocol.Fields(statement) {
 		err := harmless(value, string(key) == "document")
 		if err == nil && (string(key) == "u" || string(key) == "updateMods") {
@@ -89,6 +92,11 @@ func (v *vetter) statement(statement bson.Raw, fields []string) error {
 		}
 	}
 	return nil
+}
+
+func (v *vetter) noteInsert(statement bson.Raw) {
+	upsert, _ := statement.Lookup("upsert").BooleanOK()
+	v.inserts = v.inserts || upsert || !statement.Lookup("insert").IsZero()
 }
 
 // modification vets the stages of an update that is a pipeline.

@@ -1,0 +1,120 @@
+//go:build integration
+
+package gateway_test
+
+import (
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+
+	"github.com/leasedhq/leased/internal/dev/localmongo"
+	"github.com/leasedhq/leased/internal/service/gateway/gatewaytest"
+	"github.com/leasedhq/leased/internal/testing/testbed"
+	"github.com/leasedhq/leased/server"
+)
+
+func startSet(t *testing.T, settings localmongo.Options) *localmongo.ReplicaSet {
+	t.Helper()
+	set, err := localmongo.Start(t.Context(), settings)
+	must(t, err)
+	t.Cleanup(func() { must(t, set.Stop()) })
+	return set
+}
+
+func administer(t *testing.T, client *mongo.Client, text string) {
+	t.Helper()
+	must(t, client.Database("admin").RunCommand(t.Context(), parse(t, text)).Err())
+}
+
+// startSharded returns the URI of two mongos, in front of the shards left and right.
+func startSharded(t *testing.T) string {
+	t.Helper()
+	config := startSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
+	mongod, err := localmongo.Find(t.Context(), nil)
+	must(t, err)
+	routers := []string{testbed.FreeAddress(t), testbed.FreeAddress(t)}
+	for _, address := range routers {
+		_, port, _ := strings.Cut(address, ":")
+		mongos := exec.Command(filepath.Join(filepath.Dir(mongod), "mongos"), "--configdb", "config/"+config.Members()[0].Address(),
+			"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"))
+		mongos.Env = localmongo.Environment()
+		testbed.StartProcess(t, mongos)
+	}
+	uri := "mongodb://" + strings.Join(routers, ",") + "/"
+	client := gatewaytest.Connect(t, uri)
+	for _, name := range []string{"left", "right"} {
+		shard := startSet(t, localmongo.Options{Name: name, Args: []string{"--shardsvr"}})
+		administer(t, client, `{"addShard": "`+name+"/"+shard.Members()[0].Address()+`", "name": "`+name+`"}`)
+	}
+	return uri
+}
+
+func TestTransactionsAreFencedAcrossShards(t *testing.T) {
+	uri := startSharded(t)
+	client := gatewaytest.Connect(t, uri)
+	// The fence is on one shard, unsharded data on the other, and sharded data on both.
+	instance := gatewaytest.Start(t, func(config *server.Config, data string) {
+		config.MongoURI = uri
+		administer(t, client, `{"enableSharding": "`+config.Database+`", "primaryShard": "left"}`)
+		administer(t, client, `{"enableSharding": "`+data+`", "primaryShard": "right"}`)
+		administer(t, client, `{"shardCollection": "`+data+`.bills", "key": {"_id": "hashed"}}`)
+	})
+	t.Run("commits", func(t *testing.T) { checkTransactions(t, instance) })
+	t.Run("frozen leader", func(t *testing.T) { checkFrozenLeader(t, instance) })
+	t.Run("missing fence", func(t *testing.T) { checkMissingFence(t, instance) })
+	t.Run("new collection", func(t *testing.T) {
+		fenced := instance.Fenced(instance.Acquire("creator"))
+		ctx, session := begin(t, fenced.Client())
+		must(t, errorOf(fenced.Collection("fresh").InsertOne(ctx, bson.M{})))
+		must(t, session.CommitTransaction(ctx))
+	})
+}
+
+func TestSecondariesAndElections(t *testing.T) {
+	set := startSet(t, localmongo.Options{Members: 3, Args: []string{"--setParameter=enableTestCommands=1"}})
+	instance := gatewaytest.Start(t, func(config *server.Config, _ string) { config.MongoURI = set.URI() })
+	direct := instance.Direct()
+	fill(t, direct.Collection("rows"), 1)
+
+	t.Run("a lagging secondary waits for earlier tenures", func(t *testing.T) {
+		hello, err := direct.RunCommand(t.Context(), bson.M{"hello": 1}, options.RunCmd().SetReadPreference(readpref.Secondary())).Raw()
+		must(t, err)
+		lagging := gatewaytest.Connect(t, "mongodb://"+hello.Lookup("me").StringValue()+"/?directConnection=true")
+		administer(t, lagging, `{"configureFailPoint": "rsSyncApplyStop", "mode": "alwaysOn"}`)
+		defer administer(t, lagging, `{"configureFailPoint": "rsSyncApplyStop", "mode": "off"}`)
+		must(t, increment(t.Context(), direct.Collection("rows"), 0))
+
+		through := logIn(t, instance, instance.Acquire("reader"))
+		const read = `{"count": "rows", "query": {"n": 1}, "maxTimeMS": 200, "$readPreference": {"mode": "secondary"}}`
+		// Each read goes to either secondary. The one has the write, and the other must not answer without it.
+		var answered, waited bool
+		testbed.Eventually(t, "both secondaries to be asked", func() bool {
+			reply := through.run(instance.Data, parse(t, read))
+			if found, ok := reply.Lookup("n").AsInt64OK(); ok && found != 1 {
+				t.Fatal("a secondary answered without the earlier write")
+			} else if ok {
+				answered = true
+			} else if reply.Lookup("codeName").StringValue() == "MaxTimeMSExpired" {
+				waited = true
+			} else {
+				t.Fatal(reply)
+			}
+			return answered && waited
+		})
+	})
+
+	t.Run("a driver with no retry sees no election", func(t *testing.T) {
+		through, session := logIn(t, instance, instance.Acquire("patient")), newScript(t)
+		session.want(succeeds, through, instance.Data, 1, firstInsert)
+		session.want(succeeds, through, "admin", 1, commit)
+		administer(t, direct.Client(), `{"replSetStepDown": 60, "secondaryCatchUpPeriodSecs": 30}`)
+		through.want(succeeds, instance.Data, `{"find": "rows"}`)
+		session.want(succeeds, through, "admin", 1, commit)
+	})
+}
