@@ -66,7 +66,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 	t.Parallel()
 	// The API's reference, stated a second time on purpose. A new RPC fails until it is here.
 	documented := map[string]string{
-		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write",
+		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
 	}

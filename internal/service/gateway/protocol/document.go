@@ -54,7 +54,9 @@ func checkValue(value bsoncore.Value, depth int) error {
 		}
 		sound = false
 	case bsoncore.TypeString, bsoncore.TypeSymbol, bsoncore.TypeJavaScript:
-		sound = len(value.Data) > lengthBytes && value.Data[len(value.Data)-1] == 0
+		sound = isString(value.Data)
+	case bsoncore.TypeDBPointer:
+		sound = isString(value.Data[:max(len(value.Data)-len(bson.ObjectID{}), 0)])
 	case bsoncore.TypeBinary:
 		_, _, sound = value.BinaryOK()
 	case bsoncore.TypeBoolean:
@@ -65,6 +67,8 @@ func checkValue(value bsoncore.Value, depth int) error {
 	}
 	return nil
 }
+
+func isString(data []byte) bool { return len(data) > lengthBytes && data[len(data)-1] == 0 }
 
 // Fields yields the fields of a sound document or array, repeated ones too.
 func Fields(document []byte) iter.Seq2[[]byte, bson.RawValue] {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"math"
 	"reflect"
 	"slices"
 	"testing"
@@ -107,21 +108,38 @@ func FuzzParse(f *testing.F) {
 	f.Add(withChecksum(sample().Message()))
 	query := slices.Concat(make([]byte, 12), []byte{0xd4, 7, 0, 0}, make([]byte, 4), []byte("admin.$cmd\x00"), make([]byte, 8))
 	f.Add(append(query, Document(Set("$query", Document(Set("isMaster", 1))))...))
-	f.Fuzz(func(t *testing.T, message []byte) {
-		if len(message) < HeaderBytes {
-			return
+	f.Fuzz(checkParse)
+}
+
+func checkParse(t *testing.T, message []byte) {
+	if len(message) < HeaderBytes {
+		return
+	}
+	request, err := Parse(relength(bytes.Clone(message)))
+	if err != nil {
+		return
+	}
+	body := request.Command.Body
+	if err := body.Validate(); err != nil || !bytes.Equal(Rewrite(body), body) {
+		t.Fatalf("accepted %x, which cannot be copied: %v", []byte(body), err)
+	}
+	again, err := Parse(request.Command.Message())
+	if err != nil || !reflect.DeepEqual(again.Command, request.Command) {
+		t.Fatalf("%x changed when it was framed again: %v", message, err)
+	}
+}
+
+// Lengths at the edges are what a fuzzer is slowest to find.
+func TestNoLengthMisleadsTheParser(t *testing.T) {
+	sound := sample().Message()
+	for at := range len(sound) - lengthBytes {
+		checkParse(t, sound[:at])
+		for offset := int32(-20); offset <= 20; offset++ {
+			for _, length := range []int32{offset, math.MaxInt32 + offset} {
+				message := bytes.Clone(sound)
+				binary.LittleEndian.PutUint32(message[at:], uint32(length))
+				checkParse(t, message)
+			}
 		}
-		request, err := Parse(relength(bytes.Clone(message)))
-		if err != nil {
-			return
-		}
-		body := request.Command.Body
-		if err := body.Validate(); err != nil || !bytes.Equal(Rewrite(body), body) {
-			t.Fatalf("accepted %x, which cannot be copied: %v", []byte(body), err)
-		}
-		again, err := Parse(request.Command.Message())
-		if err != nil || !reflect.DeepEqual(again.Command, request.Command) {
-			t.Fatalf("%x changed when it was framed again: %v", message, err)
-		}
-	})
+	}
 }
