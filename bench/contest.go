@@ -38,6 +38,9 @@ type contest struct {
 }
 
 func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
+	if lab.settings.baseline != "" {
+		c.peers = []peer{c.baselinePeer()}
+	}
 	names, preparers := []string{"leased"}, []preparer{c.leased}
 	for _, peer := range c.peers {
 		names, preparers = append(names, peer.target.Against), append(preparers, peer.prepare)
@@ -85,6 +88,17 @@ func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
 		}
 	}
 	return results, nil
+}
+
+// baselinePeer is leased's own side of the contest, on another build.
+func (c contest) baselinePeer() peer {
+	prepare := func(ctx context.Context, parent *lab) (contestant, error) {
+		other := &lab{settings: parent.settings, dir: parent.dir, members: parent.members, callers: parent.callers}
+		other.settings.leased = parent.settings.baseline
+		parent.onClose(other.close)
+		return c.leased(ctx, other)
+	}
+	return peer{prepare, target{Against: "baseline", LowerIsBetter: c.peers[0].target.LowerIsBetter}}
 }
 
 func blame(doing, name string, err error) error {

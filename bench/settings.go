@@ -20,9 +20,9 @@ type settings struct {
 	round, hold time.Duration
 	traceRatio  float64
 
-	leased, mongod string
-	json, check    bool
-	report, from   string
+	leased, baseline, mongod string
+	json, check              bool
+	report, from             string
 }
 
 func parseSettings(arguments []string, help io.Writer) (settings, error) {
@@ -41,6 +41,7 @@ func parseSettings(arguments []string, help io.Writer) (settings, error) {
 	flags.DurationVar(&s.hold, "hold", 2*time.Minute, "`LENGTH` of scale; saturation takes this or 27s, whichever is less")
 	flags.Float64Var(&s.traceRatio, "trace-ratio", 1, "`SHARE` of calls that overhead traces")
 	flags.StringVar(&s.leased, "leased", "", "`PATH` of a leased binary, instead of building this checkout's")
+	flags.StringVar(&s.baseline, "baseline", "", "`PATH` of another leased binary, to compare with in place of the peers")
 	flags.BoolVar(&s.json, "json", false, "print one JSON line for each comparison, instead of tables")
 	flags.BoolVar(&s.check, "check", false, "exit 1 if a floor does not hold")
 	flags.StringVar(&s.report, "report", "", "put the tables into this Markdown `PAGE`, such as ../docs/performance.md, and a chart beside it")
