@@ -27,7 +27,7 @@ func advice(request any) string {
 		return ""
 	case interface{ GetRequestId() string }:
 		if request.GetRequestId() != "" {
-			return "; the outcome is unknown, so retry with the same request_id, on any instance"
+			return "; the outcome is unknown, so only a copy with the same request_id is safe to send, to any instance"
 		}
 	}
 	return "; the outcome is unknown"

@@ -69,7 +69,7 @@ func TestRetryAdviceFitsTheRequest(t *testing.T) {
 	const (
 		failed  = "MongoDB did not complete the request"
 		unknown = failed + "; the outcome is unknown"
-		retry   = unknown + ", so retry with the same request_id, on any instance"
+		retry   = unknown + ", so only a copy with the same request_id is safe to send, to any instance"
 	)
 	for i, test := range []struct {
 		err  error
