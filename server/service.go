@@ -34,6 +34,7 @@ type service struct {
 	watchers  *watch.Hub
 	writeLoad *semaphore.Weighted
 
+	runtime *coordinator.System
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -59,9 +60,10 @@ func openService(ctx context.Context, config Config, policy access.WritePolicy, 
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	s.running.Go(func() { source.Run(background) })
+	s.runtime = coordinator.NewSystem()
 	s.leases = coordinator.Start(coordinator.Config{
 		Store: source, Hub: s.watchers, Telemetry: recorder,
-		Runtime: coordinator.System{}, Random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		Runtime: s.runtime, Random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	})
 	if err := s.awaitReady(ctx); err != nil {
 		s.close()
@@ -93,6 +95,7 @@ func (s *service) drain() {
 
 func (s *service) close() {
 	s.leases.Stop()
+	s.runtime.Close()
 	s.stop()
 	s.running.Wait()
 	s.store.Close()

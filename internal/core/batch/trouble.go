@@ -59,7 +59,7 @@ func (e *Engine[T]) Finish(now time.Time, g *Group[T], report Report) {
 		// A place can stand for a document, and another instance may be using this one's.
 		e.firstPlace = e.config.Random.IntN(len(e.running))
 	}
-	giveWay := e.giveWay(now)
+	giveWay := e.giveWay(now, g)
 	for _, a := range g.accounts {
 		a.running--
 		a.runningGrouped = a.runningGrouped && !g.grouped()
@@ -74,10 +74,12 @@ func (e *Engine[T]) Finish(now time.Time, g *Group[T], report Report) {
 		default:
 			a.maxLeases = divide(len(g.accounts))
 		}
+		pause := giveWay
 		if report.Trouble == Conflicted && len(g.accounts) == 1 {
-			e.rest(a, now.Add(e.pause(a, g)), false)
-		} else if report.Trouble == None && g.Isolated && giveWay > 0 {
-			e.rest(a, now.Add(giveWay), true)
+			pause = max(pause, e.pause(a, g))
+		}
+		if pause > 0 {
+			e.rest(a, now.Add(pause), giveWay > 0)
 		}
 		e.line(a)
 		e.retire(now, a)
@@ -124,8 +126,9 @@ func (e *Engine[T]) pause(a *account[T], g *Group[T]) time.Duration {
 // giveWay is about one commit of the shared lane, if that is busy. A contended lease
 // takes many small transactions, each of which costs as much as dozens of leases in
 // a large one.
-func (e *Engine[T]) giveWay(now time.Time) time.Duration {
-	if e.load(now).shared == 0 {
+func (e *Engine[T]) giveWay(now time.Time, g *Group[T]) time.Duration {
+	urgent := slices.ContainsFunc(g.Requests, func(request Request[T]) bool { return request.Urgent })
+	if !g.Isolated || urgent || e.load(now).shared == 0 {
 		return 0
 	}
 	return min(e.sharedTime, e.config.GiveWay)

@@ -57,7 +57,8 @@ func (s *script) step(input Input) {
 		for _, share := range g.shares {
 			var rules []string
 			for _, c := range share.commands {
-				rules = append(rules, strings.TrimLeft(fmt.Sprintf("%T", c.Rule), "*lease."))
+				_, rule, _ := strings.Cut(fmt.Sprintf("%T", c.Rule), ".")
+				rules = append(rules, rule)
 			}
 			shares = append(shares, share.entry.name+" "+strings.Join(rules, "+"))
 		}
