@@ -104,7 +104,7 @@ func TestTheDocumentedMongoDBRoleIsEnough(t *testing.T) {
 	session, err := dead.StartSession()
 	mustSucceed(t, err)
 	mustSucceed(t, session.StartTransaction())
-	held, err := dead.Database("leased").Collection("fences").UpdateMany(mongo.NewSessionContext(ctx, session), bson.M{}, bson.M{"$inc": bson.M{"writes": 1}})
+	held, err := dead.Database("leased").Collection("fences").UpdateMany(mongo.NewSessionContext(ctx, session), bson.M{}, bson.M{"$inc": bson.M{"locks": 1}})
 	if err != nil || held.ModifiedCount == 0 {
 		t.Fatalf("no fence is held: %v, %v", held, err)
 	}

@@ -173,7 +173,7 @@ func TestADatabaseThatIsNotOursToReadIsRefused(t *testing.T) {
 	t.Parallel()
 	for want, collection := range map[string]string{"upgrade leased": "meta", "choose another with --database": "leases"} {
 		s := newSite(t)
-		_, err := s.own.Collection(collection).InsertOne(s.ctx, bson.M{"_id": "meta", "format": 2})
+		_, err := s.own.Collection(collection).InsertOne(s.ctx, bson.M{"_id": "meta", "format": 3})
 		mustSucceed(t, err)
 		err = Run(s.ctx, Config{MongoURI: testbed.Mongo(t), Database: s.own.Name(), Listen: anyPort, HTTPListen: anyPort})
 		if !strings.Contains(fmt.Sprint(err), want) {

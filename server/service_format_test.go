@@ -3,18 +3,26 @@ package server
 import (
 	"flag"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	metric "go.opentelemetry.io/otel/metric/noop"
+	trace "go.opentelemetry.io/otel/trace/noop"
+	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/store/mongodb"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-var recordFixture = flag.String("record-fixture", "", "write a fixture of today's stored format to this new file in testdata")
+var recordFixture = flag.String("record-fixture", "", "write a fixture of today's stored format to this file in testdata")
 
 // fixture is a service's database as a release left it.
 type fixture struct {
@@ -102,8 +110,10 @@ func (s *site) load(path string) {
 	}
 }
 
-// TestEveryReleasedFormatOpens must pass on the fixtures as they are. A new format
-// gets a new one: go test ./server -run Format -record-fixture format-2.json
+// TestEveryReleasedFormatOpens must pass on a released format's fixture as it is. Until its
+// release, the newest is written again whenever record has gained something to store:
+//
+//	go test ./server -run TestEveryReleasedFormatOpens -record-fixture format-2.json
 func TestEveryReleasedFormatOpens(t *testing.T) {
 	t.Parallel()
 	if *recordFixture != "" {
@@ -120,6 +130,49 @@ func TestEveryReleasedFormatOpens(t *testing.T) {
 		checkStoredAnswers(t, n)
 		checkStoredLeases(t, n)
 	}
+}
+
+func (s *site) upgrade() (bool, error) {
+	recorder, err := telemetry.New(metric.NewMeterProvider(), trace.NewTracerProvider(), slog.New(slog.DiscardHandler))
+	mustSucceed(s.t, err)
+	return mongodb.Upgrade(s.ctx, mongodb.Config{URI: testbed.Mongo(s.t), Database: s.own.Name(), Telemetry: recorder})
+}
+
+func TestFormat1IsWholeAfterTheSwitch(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.load("testdata/format-1.json")
+	for _, want := range []bool{true, false} {
+		switched, err := s.upgrade()
+		mustSucceed(t, err)
+		wantEqual(t, "whether there was anything to do", switched, want)
+	}
+	n := s.start()
+	checkStoredAnswers(t, n)
+	checkStoredLeases(t, n)
+}
+
+func TestATenureKeepsItsLeaseAndItsFenceAcrossTheSwitch(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.load("testdata/format-1.json")
+	n := s.start()
+	live := n.hold("live")
+	n.mustWrite(live, n.increment("live"))
+	mustSucceed(t, n.renew(live))
+	before := n.state("live").GetLease()
+
+	_, err := s.upgrade()
+	mustSucceed(t, err)
+	testbed.Eventually(t, "the instance to notice", func() bool { return strings.Contains(n.running.log.String(), "has been switched") })
+	if after := n.state("live").GetLease(); !proto.Equal(before, after) {
+		t.Errorf("the switch made %v of %v", after, before)
+	}
+	mustSucceed(t, n.renew(live))
+	n.mustWrite(live, n.increment("live"))
+	n.release(live)
+	_, err = n.write(live, "", n.increment("live"))
+	wantDetails(t, err, wire.StaleGeneration)
 }
 
 func checkStoredAnswers(t *testing.T, n *node) {

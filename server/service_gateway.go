@@ -11,6 +11,7 @@ import (
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -33,6 +34,9 @@ func newGateways(config Config, listener net.Listener) (found gateways, err erro
 func (s *service) FencedURI(ctx context.Context, request *leasedv1.FencedURIRequest) (*leasedv1.FencedURIResponse, error) {
 	if err := cmp.Or(checkTenure(request), checkURIDatabase(request.GetDatabase())); err != nil {
 		return nil, err
+	}
+	if s.store.Format() < store.Format2 {
+		return nil, wire.NeedsUpgrade("the gateway")
 	}
 	hosts, err := s.gatewayHosts(ctx)
 	if err != nil {
@@ -81,6 +85,9 @@ func checkURIDatabase(database string) error {
 
 func (i *instance) openGateway(ctx context.Context, reads access.ReadPolicy) (*gateway.Gateway, error) {
 	s := i.service
+	if s.store.Format() < store.Format2 {
+		i.config.Logger.Warn(wire.NeedsUpgrade("the gateway").Message)
+	}
 	return gateway.Open(ctx, gateway.Config{
 		MongoURI: i.config.MongoURI, Database: s.database, WritePolicy: s.policy, ReadPolicy: reads, Gate: i.gate,
 		Store: s.store, Leases: s.leases,

@@ -145,7 +145,7 @@ func TestActiveLeasesAreFoundAmongManyIdleOnes(t *testing.T) {
 	mustSucceed(t, s.start().running.stop())
 	var states []any
 	for i := range 10002 {
-		states = append(states, bson.M{"_id": fmt.Sprintf("%05d", i), "stamp": 1, "phase": "free", "disabled": i%5000 <= 1 || i == 4999})
+		states = append(states, bson.M{"_id": fmt.Sprintf("%05d", i), "format": 2, "stamp": 1, "phase": "free", "disabled": i%5000 <= 1 || i == 4999})
 	}
 	_, err := s.own.Collection("leases").InsertMany(s.ctx, states)
 	mustSucceed(t, err)

@@ -123,7 +123,7 @@ func TestOnlyObservedSilenceShortensAWait(t *testing.T) {
 	mustSucceed(t, old.running.stop())
 	longAgo := time.Now().Add(-48 * time.Hour)
 	for name, fields := range map[string]bson.M{
-		"backdated": {"tenure.acquired_at": longAgo, "tenure.renewed_at": longAgo, "changed_at": longAgo},
+		"backdated": {"tenure.acquired_at": longAgo, "tenure.last_renewal": longAgo, "changed_at": longAgo},
 		"silent":    {"silence": lease.Silence{Duration: time.Hour - time.Second}},
 	} {
 		_, err := old.own.Collection("leases").UpdateByID(old.ctx, name, bson.M{"$set": fields})

@@ -61,7 +61,7 @@ func TestARefusalFromADeposedPrimaryIsNotRecorded(t *testing.T) {
 	// Another transaction holds the receipt, so that the refusal cannot be recorded yet.
 	inside, end := n.begin()
 	defer end()
-	_, err := n.own.Collection("receipts").InsertOne(inside, bson.M{"_id": "job\x1fid"})
+	_, err := n.own.Collection("receipts").InsertOne(inside, bson.M{"_id": "job\x1fid", "format": 2})
 	mustSucceed(t, err)
 	aborted := n.abortedTransactions()
 	insert := n.insert("items", `{"_id": 1, "new": true}`)

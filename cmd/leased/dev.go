@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/wire"
 	"github.com/leasedhq/leased/server"
 )
@@ -22,8 +23,8 @@ func devCommand() *cli.Command {
 		Name:  "dev",
 		Usage: "run an instance on a MongoDB of its own, with no set-up",
 		Description: `Starts a private one-member replica set and serves on it, on loopback only. Any lease
-may write any collection of yours. The data survives restarts. The gateway is on:
-'leasectl uri' prints a tenure's connection string.
+may write any collection of yours. The data survives restarts, and is switched to the
+newest stored format. The gateway is on: 'leasectl uri' prints a tenure's connection string.
 
 It runs the mongod that LEASED_MONGOD names, else the one on PATH. If there is none it
 installs MongoDB 8.0 in your cache directory, once.
@@ -68,6 +69,12 @@ func dev(ctx context.Context, command *cli.Command) error {
 		return err
 	}
 	config.MongoURI = set.URI()
+	if _, err := upgrade(ctx, config.MongoURI, database(command)); err != nil && !errors.Is(err, mongodb.ErrNoDatabase) {
+		if ctx.Err() != nil {
+			return set.Stop()
+		}
+		return errors.Join(err, set.Stop())
+	}
 	config.GatewayListen = cmp.Or(config.GatewayListen, "127.0.0.1:0")
 	config.AllowWrite = []string{"*=*.*"}
 	config.OnReady = func(address, httpAddress string) { welcome(address, httpAddress, set.URI(), dir) }

@@ -53,6 +53,7 @@ Examples:
 			devCommand(),
 			serveCommand(),
 			doctorCommand(),
+			upgradeCommand(),
 			afterRestoreCommand(),
 			credentialCommand(),
 		},

@@ -33,6 +33,17 @@ const (
 	FenceParts = 5
 )
 
+// Format is a version of the stored format.
+type Format int
+
+const (
+	// Format1 may be shared with older instances, which erase the fields that they do
+	// not know and close only a fence's own parts.
+	Format1 Format = 1
+	// Format2 shuts them out. Whatever they would damage may be stored only in it.
+	Format2 Format = 2
+)
+
 // Store is one instance's connection to the database. While it is open, it writes
 // the instance's heartbeat every HeartbeatInterval.
 type Store interface {
@@ -41,6 +52,9 @@ type Store interface {
 	// Epoch changes when the database is restored or made anew. Times from
 	// different epochs cannot be compared.
 	Epoch() int64
+	// Format is the format that the database has finished switching to. It costs no I/O,
+	// follows `leased upgrade` within a second, and goes back only with a restore.
+	Format() Format
 	// Elections counts the primaries that this instance has seen. Behind mongos it stays zero.
 	Elections() int64
 	// Latency is how long the latest heartbeat took.

@@ -45,6 +45,7 @@ const (
 	Overloaded        = leasedv1.ErrorReason_ERROR_REASON_OVERLOADED
 	StoreUnavailable  = leasedv1.ErrorReason_ERROR_REASON_STORE_UNAVAILABLE
 	NoGateway         = leasedv1.ErrorReason_ERROR_REASON_NO_GATEWAY
+	UpgradeNeeded     = leasedv1.ErrorReason_ERROR_REASON_UPGRADE_NEEDED
 )
 
 // Error is an error of the API. gRPC sends it as a status with an ErrorInfo.
@@ -91,6 +92,11 @@ func NotCurrent(reason Reason, generation int64, endReason string) *Error {
 
 // EndReasonName spells a stored end reason as the proto's enum does, less its prefix.
 func EndReasonName(endReason string) string { return cmp.Or(strings.ToUpper(endReason), "UNSPECIFIED") }
+
+// NeedsUpgrade refuses a feature, such as "the gateway", before the switch to stored format 2.
+func NeedsUpgrade(feature string) *Error {
+	return Errorf(UpgradeNeeded, "%s needs stored format 2: once no older instance is left, run `leased upgrade`", feature).With("feature", feature)
+}
 
 // NoJob refuses complete_job for a tenure that has no job.
 func NoJob() *Error {
@@ -169,7 +175,7 @@ func code(reason Reason) codes.Code {
 	switch reason {
 	case LeaseHeld, WriteTimeout:
 		return codes.Aborted
-	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoGateway:
+	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoGateway, UpgradeNeeded:
 		return codes.FailedPrecondition
 	case JobCompleted, DuplicateKey:
 		return codes.AlreadyExists

@@ -73,6 +73,9 @@ const (
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 17
 	// FAILED_PRECONDITION. No live instance has a gateway, and none is advertised.
 	ErrorReason_ERROR_REASON_NO_GATEWAY ErrorReason = 18
+	// FAILED_PRECONDITION. The feature needs a stored format that the database does not
+	// have until an operator runs `leased upgrade`; nothing was done. feature.
+	ErrorReason_ERROR_REASON_UPGRADE_NEEDED ErrorReason = 19
 )
 
 // Enum value maps for ErrorReason.
@@ -97,6 +100,7 @@ var (
 		16: "ERROR_REASON_OVERLOADED",
 		17: "ERROR_REASON_STORE_UNAVAILABLE",
 		18: "ERROR_REASON_NO_GATEWAY",
+		19: "ERROR_REASON_UPGRADE_NEEDED",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":        0,
@@ -118,6 +122,7 @@ var (
 		"ERROR_REASON_OVERLOADED":         16,
 		"ERROR_REASON_STORE_UNAVAILABLE":  17,
 		"ERROR_REASON_NO_GATEWAY":         18,
+		"ERROR_REASON_UPGRADE_NEEDED":     19,
 	}
 )
 
@@ -152,7 +157,7 @@ var File_leased_v1_errors_proto protoreflect.FileDescriptor
 
 const file_leased_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x16leased/v1/errors.proto\x12\tleased.v1*\xf2\x04\n" +
+	"\x16leased/v1/errors.proto\x12\tleased.v1*\x93\x05\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17ERROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n" +
@@ -173,7 +178,8 @@ const file_leased_v1_errors_proto_rawDesc = "" +
 	"\x18ERROR_REASON_NOT_ALLOWED\x10\x0f\x12\x1b\n" +
 	"\x17ERROR_REASON_OVERLOADED\x10\x10\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10\x11\x12\x1b\n" +
-	"\x17ERROR_REASON_NO_GATEWAY\x10\x12BM\n" +
+	"\x17ERROR_REASON_NO_GATEWAY\x10\x12\x12\x1f\n" +
+	"\x1bERROR_REASON_UPGRADE_NEEDED\x10\x13BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (

@@ -63,7 +63,7 @@ type LeaseServiceClient interface {
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(ctx context.Context, in *FencedWriteRequest, opts ...grpc.CallOption) (*FencedWriteResponse, error)
 	// FencedURI returns a MongoDB connection string through which any driver's writes
-	// are fenced by the tenure. Needs write. Fails with LEASE_LOST or NO_GATEWAY.
+	// are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
 	FencedURI(ctx context.Context, in *FencedURIRequest, opts ...grpc.CallOption) (*FencedURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.
@@ -225,7 +225,7 @@ type LeaseServiceServer interface {
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(context.Context, *FencedWriteRequest) (*FencedWriteResponse, error)
 	// FencedURI returns a MongoDB connection string through which any driver's writes
-	// are fenced by the tenure. Needs write. Fails with LEASE_LOST or NO_GATEWAY.
+	// are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
 	FencedURI(context.Context, *FencedURIRequest) (*FencedURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.

@@ -11,6 +11,8 @@ import (
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/service/gateway/token"
+	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // sessionTimeout is MongoDB's default, after which it forgets an idle session with its cursors.
@@ -63,6 +65,9 @@ func (c *connection) logIn(ctx context.Context, command protocol.Command) (bson.
 	password := string(payload[strings.LastIndexByte(string(payload), 0)+1:])
 
 	config := c.gateway.config
+	if config.Store.Format() < store.Format2 {
+		return nil, c.refuseLogin(wire.NeedsUpgrade("the gateway"))
+	}
 	epoch := config.Store.Epoch()
 	key, err := patiently(ctx, config.Store.TokenKey)
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/leasedhq/leased/internal/store"
 )
 
 var errMalformed = errors.New("a stored document is malformed")
@@ -22,6 +24,8 @@ var errMalformed = errors.New("a stored document is malformed")
 type codec struct {
 	// out is nil while reading.
 	out *builder
+	// format is set while writing a lease. Reading takes either.
+	format store.Format
 	// unread is the elements that no field has consumed, and the document's closing byte.
 	unread  []byte
 	spoiled bool

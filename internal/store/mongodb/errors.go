@@ -27,6 +27,7 @@ const (
 	codeHistoryLost         = 286
 	codeTooLarge            = 10334
 	codeInterrupted         = 11601
+	codeNotAPlace           = 16755
 )
 
 // describe gives an error of a transaction's statements its place in the store's terms.

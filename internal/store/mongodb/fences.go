@@ -28,7 +28,7 @@ func keysUnder(prefix string) bson.Raw {
 func (s *Store) openFence(name string, generation int64) []store.Statement {
 	inserts := make([]store.Statement, store.FenceParts)
 	for part := range inserts {
-		document := byID(fenceKey(name, generation, part)).number("generation", generation).number("writes", 0)
+		document := byID(fenceKey(name, generation, part)).number("generation", generation).number(locksField, 0)
 		inserts[part] = s.insert(fencesCollection, document.done())
 	}
 	return inserts
@@ -58,7 +58,7 @@ func (s *Store) lockFences(writes []store.Write, part int) (store.Statement, int
 		}
 	}
 	// MongoDB takes no lock for an update that changes nothing.
-	increment := newBuilder(32).document("$inc").number("writes", 1).end()
+	increment := newBuilder(32).document("$inc").number(locksField, 1).end()
 	lock := s.statement(fencesCollection, store.Update, byIDs(ids).done(), increment.done())
 	lock.Many = len(ids) > 1
 	return lock, int64(len(ids))

@@ -9,7 +9,61 @@ import (
 	"github.com/leasedhq/leased/internal/store"
 )
 
-// This file is the stored format of the service's records. Fields may be added, never renamed.
+// This file is the stored format of the service's records. Fields may be added, never
+// renamed. One that an older instance does not know is safe only in store.Format2.
+
+// These fields tell this program's writes from an older instance's. In format 2,
+// MongoDB refuses the latter: see guards.go.
+const (
+	// formatField is in every lease, heartbeat and receipt that this program writes.
+	formatField = "format"
+
+	// locksField counts the transactions that have locked a fence document.
+	locksField    = "locks"
+	oldLocksField = "writes"
+
+	// Older instances read these two, so they keep their old names until the switch.
+	renewalField    = "last_renewal"
+	oldRenewalField = "renewed_at"
+	floorField      = "generation_floor"
+	oldFloorField   = "floor"
+)
+
+const switchingField = "switching"
+
+// meta is the database's own record.
+type meta struct {
+	Format store.Format `bson:"format"`
+	// Switching says that older instances cannot start, but may not be shut out yet.
+	Switching bool   `bson:"switching,omitempty"`
+	Floor     int64  `bson:"generation_floor,omitempty"`
+	OldFloor  *int64 `bson:"floor,omitempty"`
+	Epoch     int64  `bson:"epoch"`
+}
+
+// floor is the generation at which a new lease starts.
+func (m *meta) floor() int64 {
+	if m.OldFloor == nil {
+		return m.Floor
+	}
+	return max(m.Floor, *m.OldFloor)
+}
+
+// raiseFloor is an update of this record.
+func (m *meta) raiseFloor(floor int64) bson.M {
+	if m.OldFloor == nil {
+		return bson.M{"$max": bson.M{floorField: floor}}
+	}
+	return bson.M{"$max": bson.M{oldFloorField: floor}}
+}
+
+// settled is the format that can be relied on.
+func (m *meta) settled() store.Format {
+	if m.Switching {
+		return store.Format1
+	}
+	return m.Format
+}
 
 // leaseDocument carries the events of the change that wrote it, so that the
 // change stream alone tells watchers everything. Looking a document up after an
@@ -19,17 +73,22 @@ type leaseDocument struct {
 	Events []lease.Event
 	// FirstEvent numbers Events across the transaction, whose writes share a cluster time.
 	FirstEvent int32
+	// Format is the one that it is spelled in.
+	Format store.Format
 }
 
 func (d *leaseDocument) encode() bson.Raw {
 	size := 512 + len(d.Tenure.Value) + 192*len(d.Queue) + 384*len(d.Events)
-	return encode(newBuilder(size), d, leaseFields).done()
+	out := newBuilder(size)
+	leaseFields(&codec{out: out, format: d.Format}, d)
+	return out.done()
 }
 
 func leaseFields(c *codec, d *leaseDocument) {
 	stateFields(c, &d.State)
 	list(c, "events", &d.Events, eventFields)
 	number(c, "first_event", &d.FirstEvent)
+	counter(c, formatField, &d.Format)
 }
 
 func stateFields(c *codec, s *lease.State) {
@@ -52,8 +111,13 @@ func stateFields(c *codec, s *lease.State) {
 	date(c, "changed_at", &s.ChangedAt)
 }
 
-// renewedAtField is the one field, besides renewals, that a plain renewal changes.
-const renewedAtField = "tenure.renewed_at"
+// renewalPath is the one field, besides renewals, that a plain renewal changes.
+func renewalPath(format store.Format) string {
+	if format == store.Format2 {
+		return "tenure." + renewalField
+	}
+	return "tenure." + oldRenewalField
+}
 
 // tenureFields are also those of the history.
 func tenureFields(c *codec, t *lease.Tenure) {
@@ -66,7 +130,12 @@ func tenureFields(c *codec, t *lease.Tenure) {
 	number(c, "ttl", &t.TTL)
 	number(c, "lock_delay", &t.LockDelay)
 	date(c, "acquired_at", &t.AcquiredAt)
-	date(c, "renewed_at", &t.RenewedAt)
+	if c.out == nil || c.format == store.Format2 {
+		date(c, renewalField, &t.RenewedAt)
+	}
+	if c.out == nil || c.format != store.Format2 {
+		date(c, oldRenewalField, &t.RenewedAt)
+	}
 	text(c, "end_reason", &t.EndReason)
 	date(c, "ended_at", &t.EndedAt)
 	text(c, "ended_by", &t.EndedBy)

@@ -59,7 +59,7 @@ func (s *Store) Gateways(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, store.AttemptTimeout)
 	defer cancel()
 	var addresses []string
-	live := bson.M{"_id": bson.M{"$type": "objectId"}, "at": bson.M{"$gt": time.Now().Add(-gatewayLiveness)}}
+	live := bson.M{"_id": anyInstance(), "at": bson.M{"$gt": time.Now().Add(-gatewayLiveness)}}
 	err := s.own.Collection(leasesCollection).Distinct(ctx, "gateway", live).Decode(&addresses)
 	slices.Sort(addresses)
 	return addresses, err

@@ -3,6 +3,7 @@ package mongodb
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,8 @@ const (
 	// heartbeatRetention is when another instance clears a heartbeat away. Clearing a
 	// live one does no harm: the next one puts it back.
 	heartbeatRetention = time.Hour
+	// missedHeartbeats is after how many an instance itself stops being ready.
+	missedHeartbeats = 3
 )
 
 func timeOf(seconds, increment uint32) store.Time {
@@ -72,7 +75,7 @@ func (s *Store) expiry(retention time.Duration) time.Time {
 }
 
 func (s *Store) writeHeartbeats(ctx context.Context) {
-	s.clearHeartbeats(ctx, bson.M{"_id": bson.M{"$type": "objectId"}, "at": bson.M{"$lt": time.Now().Add(-heartbeatRetention)}})
+	s.clearHeartbeats(ctx, bson.M{"_id": anyInstance(), "at": bson.M{"$lt": time.Now().Add(-heartbeatRetention)}})
 	defer s.clearHeartbeats(ctx, bson.M{"_id": s.instance})
 	for pause := store.HeartbeatInterval; ctx.Err() == nil; {
 		select {
@@ -106,7 +109,7 @@ func (s *Store) writeHeartbeats(ctx context.Context) {
 func (s *Store) writeHeartbeat(ctx context.Context) (store.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
-	fields := bson.M{"uptime": time.Since(s.started), "at": time.Now()}
+	fields := bson.M{"uptime": time.Since(s.started), "at": time.Now(), formatField: s.spelling()}
 	if s.config.Gateway != "" {
 		fields["gateway"] = s.config.Gateway
 	}
@@ -131,6 +134,47 @@ func (s *Store) clearHeartbeats(ctx context.Context, filter bson.M) {
 	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
 	_, _ = s.own.Collection(leasesCollection).DeleteMany(ctx, filter) // A later instance clears what is left.
+}
+
+// anyInstance selects the _ids of heartbeats.
+func anyInstance() bson.M { return bson.M{"$type": "objectId"} }
+
+// anyLive reports whether one of the selected heartbeats moves. That of an instance
+// that is dead, frozen or in a backup stands still.
+func (s *Store) anyLive(ctx context.Context, heartbeats bson.M) (bool, error) {
+	read := func() (uptimes []int64, err error) {
+		err = s.own.Collection(leasesCollection).Distinct(ctx, "uptime", heartbeats).Decode(&uptimes)
+		return uptimes, err
+	}
+	before, err := read()
+	if err != nil {
+		return false, err
+	}
+	for range missedHeartbeats {
+		if err := sleep(ctx, store.HeartbeatInterval); err != nil {
+			return false, err
+		}
+		after, err := read()
+		if err != nil {
+			return false, err
+		}
+		if slices.ContainsFunc(after, func(uptime int64) bool { return !slices.Contains(before, uptime) }) {
+			return true, nil
+		}
+		if len(after) == 0 {
+			break
+		}
+	}
+	return false, nil
+}
+
+func sleep(ctx context.Context, length time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(length):
+		return nil
+	}
 }
 
 func signal(wanted chan<- struct{}) {

@@ -26,13 +26,13 @@ func (t *transaction) ReadLeases(names []string) (map[string]lease.State, error)
 		return states, err
 	}
 	// The floor comes from the same snapshot, so it covers the purge that removed any of them.
-	var stored meta
-	if err := t.store.own.Collection(metaCollection).FindOne(t.ctx, bson.M{"_id": metaID}).Decode(&stored); err != nil {
+	stored, err := t.store.readMeta(t.ctx)
+	if err != nil {
 		return nil, fmt.Errorf("read the generation floor: %w", err)
 	}
 	for _, name := range names {
 		if _, found := states[name]; !found {
-			states[name] = lease.Unused(name, stored.Floor)
+			states[name] = lease.Unused(name, stored.floor())
 		}
 	}
 	return states, nil
@@ -56,6 +56,9 @@ func (t *transaction) Save(changes []*lease.Change) error {
 			return &store.Error{Failure: store.Replay, Cause: err}
 		case collection == leasesCollection && duplicate:
 			// Another transaction has created the lease.
+			return &store.Error{Failure: store.Conflict, Cause: err}
+		case failed.Code == codeNotAPlace:
+			// This instance has yet to notice the switch to format 2.
 			return &store.Error{Failure: store.Conflict, Cause: err}
 		case duplicate:
 			// The statements before it may have matched nothing, as when a tenure is ended twice.
@@ -108,7 +111,7 @@ func (b *saving) add(change *lease.Change) {
 
 func (b *saving) addDocument(change *lease.Change) {
 	change.State.Stamp = 1 + rand.Int64N(math.MaxInt64)
-	document := leaseDocument{State: change.State, FirstEvent: b.events}
+	document := leaseDocument{State: change.State, FirstEvent: b.events, Format: b.store.spelling()}
 	for _, event := range change.Events {
 		if *event.Tenure == change.State.Tenure {
 			event.Tenure = nil
@@ -149,7 +152,7 @@ func (b *saving) renewals() store.Statement {
 		filter.number(strconv.Itoa(i), change.State.Stamp)
 	}
 	update := newBuilder(80).document("$inc").number("renewals", 1).end().
-		document("$set").date(renewedAtField, time.Now()).end()
+		document("$set").date(renewalPath(b.store.spelling()), time.Now()).end()
 	renew := b.store.statement(leasesCollection, store.Update, filter.end().end().done(), update.done())
 	renew.Many = true
 	return renew

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/service/telemetry"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/store/mongodb/deployment"
 )
 
@@ -47,7 +48,8 @@ type Store struct {
 
 	instance bson.ObjectID
 	started  time.Time
-	epoch    atomic.Int64
+	// meta is as Prepare read it, or as it has since been switched.
+	meta     atomic.Pointer[meta]
 	tokenKey atomic.Pointer[tokenKey]
 
 	readers    *semaphore.Weighted
@@ -91,11 +93,12 @@ func connect(ctx context.Context, config Config) (*Store, error) {
 	return s, nil
 }
 
-// Run writes heartbeats and kills orphaned transactions until ctx ends.
+// Run writes heartbeats, kills orphaned transactions and follows the format until ctx ends.
 func (s *Store) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	running.Go(func() { s.writeHeartbeats(ctx) })
 	running.Go(func() { s.sweepOrphans(ctx) })
+	running.Go(func() { s.followSwitch(ctx) })
 	if s.sharded {
 		running.Go(func() { s.advanceShards(ctx) })
 	}
@@ -113,7 +116,13 @@ func (s *Store) Close() {
 func (s *Store) Instance() string { return s.instance.Hex() }
 
 // Epoch implements store.Store.
-func (s *Store) Epoch() int64 { return s.epoch.Load() }
+func (s *Store) Epoch() int64 { return s.meta.Load().Epoch }
+
+// Format implements store.Store.
+func (s *Store) Format() store.Format { return s.meta.Load().settled() }
+
+// spelling is the format to write in. It moves first, as the switch begins.
+func (s *Store) spelling() store.Format { return s.meta.Load().Format }
 
 // Elections implements store.Store.
 func (s *Store) Elections() int64 { return s.primary.count.Load() }

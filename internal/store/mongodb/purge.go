@@ -26,11 +26,15 @@ func (s *Store) Purge(ctx context.Context, prefix string, idle time.Duration, al
 		if len(names) == 0 {
 			return 0, nil
 		}
-		if _, err := s.own.Collection(metaCollection).UpdateByID(t.ctx, metaID, bson.M{"$max": bson.M{"floor": floor}}); err != nil {
+		stored, err := s.readMeta(t.ctx)
+		if err != nil {
+			return 0, err
+		}
+		if _, err := s.own.Collection(metaCollection).UpdateByID(t.ctx, metaID, stored.raiseFloor(floor)); err != nil {
 			return 0, err
 		}
 		// A lease that has changed since it was read makes this conflict.
-		_, err := s.own.Collection(leasesCollection).DeleteMany(t.ctx, bson.M{"_id": bson.M{"$in": names}})
+		_, err = s.own.Collection(leasesCollection).DeleteMany(t.ctx, bson.M{"_id": bson.M{"$in": names}})
 		return int64(len(names)), err
 	})
 }

@@ -21,6 +21,7 @@ func (s *Store) putReceipt(receipt *store.Receipt) store.Statement {
 		id += rand.Text()
 	}
 	document := newBuilder(128+len(id)+len(receipt.Response)).text("_id", id).date(expiresField, s.expiry(receiptRetention))
+	document.number(formatField, int64(s.spelling()))
 	return s.insert(receiptsCollection, encode(document, receipt, receiptFields).done())
 }
 

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/leasedhq/leased/internal/core/lease"
-	"github.com/leasedhq/leased/internal/store"
 )
 
 const (
@@ -46,8 +44,12 @@ func AfterRestore(ctx context.Context, uri, database string, above int64) (Resto
 	if err := s.Prepare(ctx); err != nil {
 		return Restored{}, err
 	}
-	if err := s.requireStopped(ctx); err != nil {
+	live, err := s.anyLive(ctx, bson.M{"_id": anyInstance()})
+	if err != nil {
 		return Restored{}, err
+	}
+	if live {
+		return Restored{}, errors.New("an instance is running on this database: stop them all first")
 	}
 	restored := Restored{}
 	restored.Floor, err = s.raiseFloor(ctx, above)
@@ -60,35 +62,13 @@ func AfterRestore(ctx context.Context, uri, database string, above int64) (Resto
 	return restored, nil
 }
 
-// requireStopped looks for heartbeats that move. Those in a backup stand still.
-func (s *Store) requireStopped(ctx context.Context) error {
-	read := func() (uptimes []int64, err error) {
-		err = s.own.Collection(leasesCollection).Distinct(ctx, "uptime", bson.M{"_id": bson.M{"$type": "objectId"}}).Decode(&uptimes)
-		return uptimes, err
-	}
-	before, err := read()
-	if err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(2 * store.HeartbeatInterval):
-	}
-	after, err := read()
-	if err == nil && slices.ContainsFunc(after, func(uptime int64) bool { return !slices.Contains(before, uptime) }) {
-		return errors.New("an instance is running on this database: stop them all first")
-	}
-	return err
-}
-
 func (s *Store) raiseFloor(ctx context.Context, above int64) (int64, error) {
-	var stored meta
-	if err := s.own.Collection(metaCollection).FindOne(ctx, bson.M{"_id": metaID}).Decode(&stored); err != nil {
+	stored, err := s.readMeta(ctx)
+	if err != nil {
 		return 0, err
 	}
-	highest := stored.Floor
-	_, err := s.eachBatch(ctx, "", func(_ *transaction, states []lease.State) (int64, error) {
+	highest := stored.floor()
+	_, err = s.eachBatch(ctx, "", func(_ *transaction, states []lease.State) (int64, error) {
 		for _, state := range states {
 			highest = max(highest, state.Generation)
 		}
@@ -98,7 +78,9 @@ func (s *Store) raiseFloor(ctx context.Context, above int64) (int64, error) {
 		return 0, err
 	}
 	floor := max(time.Now().UnixMicro(), highest+restoreLeap, above)
-	_, err = s.own.Collection(metaCollection).UpdateByID(ctx, metaID, bson.M{"$set": bson.M{"floor": floor, "epoch": rand.Int64()}})
+	update := stored.raiseFloor(floor)
+	update["$set"] = bson.M{"epoch": rand.Int64()}
+	_, err = s.own.Collection(metaCollection).UpdateByID(ctx, metaID, update)
 	return floor, err
 }
 

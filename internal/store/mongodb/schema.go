@@ -11,10 +11,12 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/leasedhq/leased/internal/store"
 )
 
-// formatVersion is the newest stored format that this program reads.
-const formatVersion = 1
+// newestFormat is what a new database gets.
+const newestFormat = store.Format2
 
 const (
 	// No TTL index may touch these three: deleting a lease would restart its generation.
@@ -33,13 +35,6 @@ const (
 	// prepareTimeout allows for index builds on a busy replica set.
 	prepareTimeout = 30 * time.Second
 )
-
-type meta struct {
-	Format int `bson:"format"`
-	// Floor is the generation at which a new lease starts.
-	Floor int64 `bson:"floor"`
-	Epoch int64 `bson:"epoch"`
-}
 
 // Prepare checks the format version and creates what is missing. Any number of
 // instances may run it at once.
@@ -64,7 +59,7 @@ func (s *Store) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.epoch.Store(stored.Epoch)
+	s.meta.Store(stored)
 	for _, name := range []string{leasesCollection, fencesCollection} {
 		if slices.Contains(existing, name) {
 			continue
@@ -79,24 +74,37 @@ func (s *Store) prepare(ctx context.Context) error {
 			return err
 		}
 	}
+	if stored.settled() == store.Format1 {
+		return nil
+	}
+	for _, guard := range guards() {
+		if err := s.raise(ctx, guard); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
 // stamp returns the meta document, and writes it first in a new database.
-func (s *Store) stamp(ctx context.Context, hasLeases bool) (meta, error) {
-	collection := s.own.Collection(metaCollection)
-	var stored meta
-	err := collection.FindOne(ctx, bson.M{"_id": metaID}).Decode(&stored)
+func (s *Store) stamp(ctx context.Context, hasLeases bool) (*meta, error) {
+	stored, err := s.readMeta(ctx)
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		if hasLeases {
-			return meta{}, errors.New("it has a collection named leases that leased did not stamp with a format version: choose another with --database")
+			return nil, errors.New("it has a collection named leases that leased did not stamp with a format version: choose another with --database")
 		}
-		err = collection.FindOneAndUpdate(ctx, bson.M{"_id": metaID},
-			bson.M{"$setOnInsert": meta{Format: formatVersion, Epoch: rand.Int64()}},
-			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&stored)
+		err = s.own.Collection(metaCollection).FindOneAndUpdate(ctx, bson.M{"_id": metaID},
+			bson.M{"$setOnInsert": meta{Format: newestFormat, Epoch: rand.Int64()}},
+			options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(stored)
 	}
-	if err == nil && stored.Format > formatVersion {
-		err = fmt.Errorf("it has format version %d and this leased reads up to %d: upgrade leased", stored.Format, formatVersion)
+	if err == nil && stored.Format > newestFormat {
+		err = fmt.Errorf("it has format version %d and this leased reads up to %d: upgrade leased", stored.Format, newestFormat)
 	}
 	return stored, err
+}
+
+func (s *Store) readMeta(ctx context.Context) (*meta, error) { return readMeta(ctx, s.own) }
+
+func readMeta(ctx context.Context, database *mongo.Database) (*meta, error) {
+	stored := &meta{}
+	return stored, database.Collection(metaCollection).FindOne(ctx, bson.M{"_id": metaID}).Decode(stored)
 }

@@ -45,7 +45,7 @@ func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store
 	err := s.transactPatiently(ctx, func(t *transaction) error {
 		// Each try draws again, since a slow write may have one part locked.
 		part := rand.N(store.FenceParts)
-		locked, err := fences.UpdateByID(t.ctx, fenceKey(fence.Name, fence.Generation, part), bson.M{"$inc": bson.M{"writes": int64(1)}})
+		locked, err := fences.UpdateByID(t.ctx, fenceKey(fence.Name, fence.Generation, part), bson.M{"$inc": bson.M{locksField: int64(1)}})
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store
 			return ErrFenceClosed
 		}
 		session = mongo.SessionFromContext(t.ctx)
-		_, err = fences.UpdateByID(t.ctx, fence.key(), bson.M{"$setOnInsert": bson.M{"generation": fence.Generation, "writes": int64(0)}},
+		_, err = fences.UpdateByID(t.ctx, fence.key(), bson.M{"$setOnInsert": bson.M{"generation": fence.Generation, locksField: int64(0)}},
 			options.UpdateOne().SetUpsert(true))
 		return err
 	})
@@ -70,7 +70,7 @@ func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store
 func (s *Store) LockSessionFence(fence SessionFence) bson.Raw {
 	return newBuilder(256+len(fence.Name)).text("update", fencesCollection).array("updates").document("0").
 		document("q").text("_id", fence.key()).end().
-		document("u").document("$inc").number("writes", 1).end().document("$setOnInsert").text("_id", "").end().end().
+		document("u").document("$inc").number(locksField, 1).end().document("$setOnInsert").text("_id", "").end().end().
 		flag("upsert", true).end().end().done()
 }
 

@@ -79,8 +79,13 @@ func (s *Store) decodeNotice(change bson.Raw, notice *store.Notice) (relevant bo
 		fields, _ := change.Lookup("updateDescription", "updatedFields").DocumentOK()
 		notice.Kind = store.Renewed
 		notice.State.Renewals = integer(fields, "renewals")
-		notice.State.Tenure.RenewedAt, _ = fields.Lookup(renewedAtField).TimeOK()
-		return isLease, nil
+		renewedAt, found := fields.Lookup(renewalPath(store.Format2)).TimeOK()
+		if !found {
+			renewedAt, _ = fields.Lookup(renewalPath(store.Format1)).TimeOK()
+		}
+		notice.State.Tenure.RenewedAt = renewedAt
+		// The switch to format 2 updates leases too, and renews none.
+		return isLease && notice.State.Renewals != 0, nil
 	case "delete":
 		notice.Kind = store.Purged
 		return isLease, nil

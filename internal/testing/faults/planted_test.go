@@ -24,7 +24,7 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 	}{
 		{
 			"a fence update that changes nothing",
-			patch{"internal/store/mongodb/fences.go", `number("writes", 1)`, `number("writes", 0)`},
+			patch{"internal/store/mongodb/fences.go", `number(locksField, 1)`, `number(locksField, 0)`},
 			func(r *run) { r.lateCommit("late", r.instances[0]) },
 			[]string{"G3 fenced", "linearizable"},
 		},

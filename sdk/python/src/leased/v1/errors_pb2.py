@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16leased/v1/errors.proto\x12\tleased.v1*\xd5\x04\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45RROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n\x17\x45RROR_REASON_LEASE_LOST\x10\x02\x12!\n\x1d\x45RROR_REASON_STALE_GENERATION\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_LEASE_DISABLED\x10\x04\x12\x1e\n\x1a\x45RROR_REASON_HOLDER_BANNED\x10\x05\x12\x1e\n\x1a\x45RROR_REASON_JOB_COMPLETED\x10\x06\x12#\n\x1f\x45RROR_REASON_EXPECTATION_FAILED\x10\x07\x12\x1e\n\x1a\x45RROR_REASON_DUPLICATE_KEY\x10\x08\x12\x1f\n\x1b\x45RROR_REASON_WRITE_REJECTED\x10\t\x12\x1e\n\x1a\x45RROR_REASON_WRITE_TIMEOUT\x10\n\x12\x1e\n\x1a\x45RROR_REASON_INVALID_FIELD\x10\x0b\x12\x1f\n\x1b\x45RROR_REASON_INVALID_CURSOR\x10\x0c\x12\"\n\x1e\x45RROR_REASON_REQUEST_ID_REUSED\x10\r\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x0e\x12\x1c\n\x18\x45RROR_REASON_NOT_ALLOWED\x10\x0f\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x10\x12\"\n\x1e\x45RROR_REASON_STORE_UNAVAILABLE\x10\x11\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16leased/v1/errors.proto\x12\tleased.v1*\x93\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x45RROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n\x17\x45RROR_REASON_LEASE_LOST\x10\x02\x12!\n\x1d\x45RROR_REASON_STALE_GENERATION\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_LEASE_DISABLED\x10\x04\x12\x1e\n\x1a\x45RROR_REASON_HOLDER_BANNED\x10\x05\x12\x1e\n\x1a\x45RROR_REASON_JOB_COMPLETED\x10\x06\x12#\n\x1f\x45RROR_REASON_EXPECTATION_FAILED\x10\x07\x12\x1e\n\x1a\x45RROR_REASON_DUPLICATE_KEY\x10\x08\x12\x1f\n\x1b\x45RROR_REASON_WRITE_REJECTED\x10\t\x12\x1e\n\x1a\x45RROR_REASON_WRITE_TIMEOUT\x10\n\x12\x1e\n\x1a\x45RROR_REASON_INVALID_FIELD\x10\x0b\x12\x1f\n\x1b\x45RROR_REASON_INVALID_CURSOR\x10\x0c\x12\"\n\x1e\x45RROR_REASON_REQUEST_ID_REUSED\x10\r\x12 \n\x1c\x45RROR_REASON_UNAUTHENTICATED\x10\x0e\x12\x1c\n\x18\x45RROR_REASON_NOT_ALLOWED\x10\x0f\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\x10\x12\"\n\x1e\x45RROR_REASON_STORE_UNAVAILABLE\x10\x11\x12\x1b\n\x17\x45RROR_REASON_NO_GATEWAY\x10\x12\x12\x1f\n\x1b\x45RROR_REASON_UPGRADE_NEEDED\x10\x13\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,5 +33,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\026com.leasedhq.leased.v1P\001Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1'
   _globals['_ERRORREASON']._serialized_start=38
-  _globals['_ERRORREASON']._serialized_end=635
+  _globals['_ERRORREASON']._serialized_end=697
 # @@protoc_insertion_point(module_scope)

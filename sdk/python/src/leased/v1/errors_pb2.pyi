@@ -72,6 +72,12 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
     call only reads, its outcome is unknown: retry with the same request_id, on any instance.
     """
+    ERROR_REASON_NO_GATEWAY: _ErrorReason.ValueType  # 18
+    """FAILED_PRECONDITION. No live instance has a gateway, and none is advertised."""
+    ERROR_REASON_UPGRADE_NEEDED: _ErrorReason.ValueType  # 19
+    """FAILED_PRECONDITION. The feature needs a stored format that the database does not
+    have until an operator runs `leased upgrade`; nothing was done. feature.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """ErrorReason names every refusal. An error carries a google.rpc.ErrorInfo with
@@ -129,5 +135,11 @@ retry_after_ms, also given as a google.rpc.RetryInfo.
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 17
 """UNAVAILABLE. The instance cannot use MongoDB, or is shutting down. Unless the
 call only reads, its outcome is unknown: retry with the same request_id, on any instance.
+"""
+ERROR_REASON_NO_GATEWAY: ErrorReason.ValueType  # 18
+"""FAILED_PRECONDITION. No live instance has a gateway, and none is advertised."""
+ERROR_REASON_UPGRADE_NEEDED: ErrorReason.ValueType  # 19
+"""FAILED_PRECONDITION. The feature needs a stored format that the database does not
+have until an operator runs `leased upgrade`; nothing was done. feature.
 """
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

@@ -439,6 +439,58 @@ class FencedWriteResponse(_message.Message):
 Global___FencedWriteResponse: _TypeAlias = FencedWriteResponse  # noqa: Y015
 
 @_typing.final
+class FencedURIRequest(_message.Message):
+    """FencedURIRequest names a current tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    DATABASE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    generation: _builtins.int
+    database: _builtins.str
+    """The driver's default database. It may be empty, and allows nothing."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        database: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["database", b"database", "generation", b"generation", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FencedURIRequest: _TypeAlias = FencedURIRequest  # noqa: Y015
+
+@_typing.final
+class FencedURIResponse(_message.Message):
+    """FencedURIResponse is a secret for as long as the tenure lasts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URI_FIELD_NUMBER: _builtins.int
+    uri: _builtins.str
+    """Its password is a token for this tenure and this caller. Each call gives a
+    different one, and all of them stay valid.
+    """
+    def __init__(
+        self,
+        *,
+        uri: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uri", b"uri"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FencedURIResponse: _TypeAlias = FencedURIResponse  # noqa: Y015
+
+@_typing.final
 class CheckRequest(_message.Message):
     """CheckRequest names a tenure."""
 

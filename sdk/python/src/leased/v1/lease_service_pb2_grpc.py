@@ -66,6 +66,11 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteResponse.FromString,
                 _registered_method=True)
+        self.FencedURI = channel.unary_unary(
+                '/leased.v1.LeaseService/FencedURI',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.FromString,
+                _registered_method=True)
         self.Check = channel.unary_unary(
                 '/leased.v1.LeaseService/Check',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.CheckRequest.SerializeToString,
@@ -142,6 +147,14 @@ class LeaseServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FencedURI(self, request, context):
+        """FencedURI returns a MongoDB connection string through which any driver's writes
+        are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Check(self, request, context):
         """Check says, linearizably, whether a tenure is current: for resources other
         than MongoDB. Needs read.
@@ -198,6 +211,11 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     servicer.FencedWrite,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteResponse.SerializeToString,
+            ),
+            'FencedURI': grpc.unary_unary_rpc_method_handler(
+                    servicer.FencedURI,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.SerializeToString,
             ),
             'Check': grpc.unary_unary_rpc_method_handler(
                     servicer.Check,
@@ -362,6 +380,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/FencedWrite',
             leased_dot_v1_dot_lease__service__pb2.FencedWriteRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.FencedWriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FencedURI(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/FencedURI',
+            leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.FromString,
             options,
             channel_credentials,
             insecure,

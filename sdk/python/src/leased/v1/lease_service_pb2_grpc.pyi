@@ -64,6 +64,10 @@ class LeaseServiceStub:
     tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
     DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
     """
+    FencedURI: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.FencedURIRequest, _lease_service_pb2.FencedURIResponse]
+    """FencedURI returns a MongoDB connection string through which any driver's writes
+    are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+    """
     Check: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.CheckRequest, _lease_service_pb2.CheckResponse]
     """Check says, linearizably, whether a tenure is current: for resources other
     than MongoDB. Needs read.
@@ -110,6 +114,10 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     """FencedWrite applies its operations whole or not at all, and only during the
     tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
     DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
+    """
+    FencedURI: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.FencedURIRequest, _lease_service_pb2.FencedURIResponse]  # type: ignore[assignment]
+    """FencedURI returns a MongoDB connection string through which any driver's writes
+    are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
     """
     Check: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.CheckRequest, _lease_service_pb2.CheckResponse]  # type: ignore[assignment]
     """Check says, linearizably, whether a tenure is current: for resources other
@@ -184,6 +192,16 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """FencedWrite applies its operations whole or not at all, and only during the
         tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
         DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
+        """
+
+    @_abc_1.abstractmethod
+    def FencedURI(
+        self,
+        request: _lease_service_pb2.FencedURIRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.FencedURIResponse, _abc.Awaitable[_lease_service_pb2.FencedURIResponse]]:
+        """FencedURI returns a MongoDB connection string through which any driver's writes
+        are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
         """
 
     @_abc_1.abstractmethod

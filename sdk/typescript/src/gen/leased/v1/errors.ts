@@ -71,6 +71,13 @@ export enum ErrorReason {
    * call only reads, its outcome is unknown: retry with the same request_id, on any instance.
    */
   STORE_UNAVAILABLE = "ERROR_REASON_STORE_UNAVAILABLE",
+  /** NO_GATEWAY - FAILED_PRECONDITION. No live instance has a gateway, and none is advertised. */
+  NO_GATEWAY = "ERROR_REASON_NO_GATEWAY",
+  /**
+   * UPGRADE_NEEDED - FAILED_PRECONDITION. The feature needs a stored format that the database does not
+   * have until an operator runs `leased upgrade`; nothing was done. feature.
+   */
+  UPGRADE_NEEDED = "ERROR_REASON_UPGRADE_NEEDED",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -130,6 +137,12 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 17:
     case "ERROR_REASON_STORE_UNAVAILABLE":
       return ErrorReason.STORE_UNAVAILABLE;
+    case 18:
+    case "ERROR_REASON_NO_GATEWAY":
+      return ErrorReason.NO_GATEWAY;
+    case 19:
+    case "ERROR_REASON_UPGRADE_NEEDED":
+      return ErrorReason.UPGRADE_NEEDED;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -175,6 +188,10 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 16;
     case ErrorReason.STORE_UNAVAILABLE:
       return 17;
+    case ErrorReason.NO_GATEWAY:
+      return 18;
+    case ErrorReason.UPGRADE_NEEDED:
+      return 19;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

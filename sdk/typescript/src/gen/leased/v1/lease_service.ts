@@ -304,6 +304,23 @@ export interface FencedWriteResponse {
   results: OperationResult[];
 }
 
+/** FencedURIRequest names a current tenure. */
+export interface FencedURIRequest {
+  name: string;
+  generation: bigint;
+  /** The driver's default database. It may be empty, and allows nothing. */
+  database: string;
+}
+
+/** FencedURIResponse is a secret for as long as the tenure lasts. */
+export interface FencedURIResponse {
+  /**
+   * Its password is a token for this tenure and this caller. Each call gives a
+   * different one, and all of them stay valid.
+   */
+  uri: string;
+}
+
 /** CheckRequest names a tenure. */
 export interface CheckRequest {
   name: string;
@@ -1196,6 +1213,145 @@ export const FencedWriteResponse: MessageFns<FencedWriteResponse> = {
   },
 };
 
+function createBaseFencedURIRequest(): FencedURIRequest {
+  return { name: "", generation: 0n, database: "" };
+}
+
+export const FencedURIRequest: MessageFns<FencedURIRequest> = {
+  encode(message: FencedURIRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(16).int64(message.generation);
+    }
+    if (message.database !== "") {
+      writer.uint32(26).string(message.database);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): FencedURIRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFencedURIRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.database = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<FencedURIRequest>, I>>(base?: I): FencedURIRequest {
+    return FencedURIRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<FencedURIRequest>, I>>(object: I): FencedURIRequest {
+    const message = createBaseFencedURIRequest();
+    message.name = object.name ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    message.database = object.database ?? "";
+    return message;
+  },
+};
+
+function createBaseFencedURIResponse(): FencedURIResponse {
+  return { uri: "" };
+}
+
+export const FencedURIResponse: MessageFns<FencedURIResponse> = {
+  encode(message: FencedURIResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uri !== "") {
+      writer.uint32(10).string(message.uri);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): FencedURIResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseFencedURIResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uri = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<FencedURIResponse>, I>>(base?: I): FencedURIResponse {
+    return FencedURIResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<FencedURIResponse>, I>>(object: I): FencedURIResponse {
+    const message = createBaseFencedURIResponse();
+    message.uri = object.uri ?? "";
+    return message;
+  },
+};
+
 function createBaseCheckRequest(): CheckRequest {
   return { name: "", generation: 0n };
 }
@@ -1832,6 +1988,19 @@ export const LeaseServiceService = {
     responseDeserialize: (value: Buffer): FencedWriteResponse => FencedWriteResponse.decode(value),
   },
   /**
+   * FencedURI returns a MongoDB connection string through which any driver's writes
+   * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+   */
+  fencedUri: {
+    path: "/leased.v1.LeaseService/FencedURI" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: FencedURIRequest): Buffer => Buffer.from(FencedURIRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): FencedURIRequest => FencedURIRequest.decode(value),
+    responseSerialize: (value: FencedURIResponse): Buffer => Buffer.from(FencedURIResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): FencedURIResponse => FencedURIResponse.decode(value),
+  },
+  /**
    * Check says, linearizably, whether a tenure is current: for resources other
    * than MongoDB. Needs read.
    */
@@ -1906,6 +2075,11 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    * DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
    */
   fencedWrite: handleUnaryCall<FencedWriteRequest, FencedWriteResponse>;
+  /**
+   * FencedURI returns a MongoDB connection string through which any driver's writes
+   * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+   */
+  fencedUri: handleUnaryCall<FencedURIRequest, FencedURIResponse>;
   /**
    * Check says, linearizably, whether a tenure is current: for resources other
    * than MongoDB. Needs read.
@@ -2009,6 +2183,25 @@ export interface LeaseServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: FencedWriteResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * FencedURI returns a MongoDB connection string through which any driver's writes
+   * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+   */
+  fencedUri(
+    request: FencedURIRequest,
+    callback: (error: ServiceError | null, response: FencedURIResponse) => void,
+  ): ClientUnaryCall;
+  fencedUri(
+    request: FencedURIRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: FencedURIResponse) => void,
+  ): ClientUnaryCall;
+  fencedUri(
+    request: FencedURIRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: FencedURIResponse) => void,
   ): ClientUnaryCall;
   /**
    * Check says, linearizably, whether a tenure is current: for resources other
