@@ -16,9 +16,13 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/wire"
@@ -52,6 +56,7 @@ func (i *instance) newGRPCServer() *grpc.Server {
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
+		grpc.ForceServerCodecV2(exactCodec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.InTapHandle(i.identify),
 		grpc.ChainUnaryInterceptor(logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary, adviseUnary),
 		grpc.ChainStreamInterceptor(logStream, i.observer.stream, recovery.StreamServerInterceptor(onPanic), authorizeStream),
@@ -70,11 +75,21 @@ func (i *instance) newGRPCServer() *grpc.Server {
 	}
 
 	grpcServer := grpc.NewServer(options...)
-	leasedv1.RegisterLeaseServiceServer(grpcServer, i.service)
-	leasedv1.RegisterAdminServiceServer(grpcServer, i.service)
+	grpcServer.RegisterService(i.admitted(leasedv1.LeaseService_ServiceDesc), i.service)
+	grpcServer.RegisterService(i.admitted(leasedv1.AdminService_ServiceDesc), i.service)
 	healthv1.RegisterHealthServer(grpcServer, i.readiness)
 	reflection.Register(grpcServer)
 	return grpcServer
+}
+
+// exactCodec gives each reply a buffer of its own size. gRPC queues 64 KB of replies for
+// a caller that does not read, and its pooled buffers would make that 256 KB for
+// replies of 4 KB, and 2 MB for replies of 33 KB.
+type exactCodec struct{ encoding.CodecV2 }
+
+func (exactCodec) Marshal(reply any) (mem.BufferSlice, error) {
+	encoded, err := proto.Marshal(reply.(proto.Message))
+	return mem.BufferSlice{mem.SliceBuffer(encoded)}, err
 }
 
 // debugLogging logs the end of every call at debug level. The middleware builds

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -93,23 +92,6 @@ func TestTooManyRenewalsAreRefused(t *testing.T) {
 	heal()
 	wait()
 	mustSucceed(t, n.renew(held))
-}
-
-func TestTooManyBytesOfWritesAreRefused(t *testing.T) {
-	n := unlogged(t)
-	held := n.hold("job")
-	n.mustWrite(held, n.increment("count"))
-	large := n.remove("counters", fmt.Sprintf(`{"text": %q}`, strings.Repeat("x", 1<<20)))
-	heal := n.stallCommits()
-	// The bound is 128 MiB, of which each write's overhead takes a little.
-	wait := n.overload(n.ctx, 125, func(ctx context.Context, api stubs, _ int) error {
-		return errorOf(api.FencedWrite(ctx, &leasedv1.FencedWriteRequest{
-			Name: "job", Generation: held.GetGeneration(), Operations: []*leasedv1.Operation{large},
-		}))
-	})
-	heal()
-	wait()
-	n.mustWrite(held, large)
 }
 
 func TestTooManyWaitersOnAnInstanceAreRefused(t *testing.T) {

@@ -7,10 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/service/coordinator"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/service/watch"
@@ -28,11 +27,11 @@ type service struct {
 	database  string
 	policy    access.WritePolicy
 	gateways  gateways
+	budget    *budget.Budget
 	telemetry *telemetry.Recorder
 	store     *mongodb.Store
 	leases    *coordinator.Coordinator
 	watchers  *watch.Hub
-	writeLoad *semaphore.Weighted
 
 	runtime *coordinator.System
 	stop    context.CancelFunc
@@ -52,9 +51,8 @@ func openService(ctx context.Context, config Config, policy access.WritePolicy, 
 	if err != nil {
 		return nil, err
 	}
-	s := &service{database: config.Database, policy: policy, gateways: gateways, telemetry: recorder, store: source, watchers: watch.NewHub(source, recorder)}
-
-	s.writeLoad = semaphore.NewWeighted(maxWriteLoad)
+	s := &service{database: config.Database, policy: policy, gateways: gateways, telemetry: recorder, store: source, budget: budget.New()}
+	s.watchers = watch.NewHub(source, s.budget, recorder, time.Now)
 
 	// Calls still need the background work while they drain, after ctx has ended.
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))

@@ -8,6 +8,7 @@ import (
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -70,9 +71,15 @@ func (s *service) Purge(ctx context.Context, request *leasedv1.PurgeRequest) (*l
 		return nil, err
 	}
 	caller := access.FromContext(ctx)
-	purged, err := s.store.Purge(ctx, request.GetPrefix(), idle, func(name string) bool { return caller.May(access.Admin, name) })
-	if err != nil {
-		return nil, s.storeError(ctx, err)
+	// The auth file may be reloaded during a long purge.
+	stillAllowed := func(name string) bool { return caller.May(access.Admin, name) }
+	response := &leasedv1.PurgeResponse{}
+	for _, part := range caller.Narrow(access.Admin, store.Selection{Prefix: request.GetPrefix()}) {
+		purged, err := s.store.Purge(ctx, part, idle, stillAllowed)
+		if err != nil {
+			return nil, s.storeError(ctx, err)
+		}
+		response.Purged += purged
 	}
-	return &leasedv1.PurgeResponse{Purged: purged}, nil
+	return response, nil
 }

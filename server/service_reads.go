@@ -20,6 +20,9 @@ import (
 // maxPageBytes keeps a page inside the 4 MiB that gRPC clients accept by default.
 const maxPageBytes = 3 << 20
 
+// pageEntryBytes is the memory for an entry with the longest value, as read and as sent.
+const pageEntryBytes = 2 * (wire.MaxValueBytes + 1<<10)
+
 func (s *service) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
 	state, err := s.stateAfter(ctx, request.GetName(), lease.Read{})
 	if err != nil {
@@ -48,14 +51,18 @@ func (s *service) List(ctx context.Context, request *leasedv1.ListRequest) (*lea
 	if err != nil {
 		return nil, s.storeError(ctx, err)
 	}
-	caller, response, bytes := access.FromContext(ctx), &leasedv1.ListResponse{}, 0
+	release, err := s.budget.TakeRead(ctx, size*pageEntryBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	response := &leasedv1.ListResponse{}
+	bytes := 0
 	scan := store.Scan{Selection: store.Selection{Prefix: request.GetPrefix()}, After: string(after), ActiveOnly: request.GetActiveOnly()}
-	for state, err := range s.store.Leases(ctx, at, scan) {
+	parts := access.FromContext(ctx).Narrow(access.Read, scan.Selection)
+	for state, err := range store.LeasesIn(ctx, s.store, at, scan, parts) {
 		if err != nil {
 			return nil, s.storeError(ctx, err)
-		}
-		if !caller.May(access.Read, state.Name) {
-			continue
 		}
 		if count := len(response.States); count == size || bytes > maxPageBytes {
 			// The token holds a name, so it must be one that the caller has seen.
@@ -63,7 +70,8 @@ func (s *service) List(ctx context.Context, request *leasedv1.ListRequest) (*lea
 			break
 		}
 		message := timedStateMessage(&state, s.leases.TimeLeft(&state))
-		response.States, bytes = append(response.States, message), bytes+proto.Size(message)
+		response.States = append(response.States, message)
+		bytes += proto.Size(message)
 	}
 	return response, nil
 }
@@ -83,6 +91,11 @@ func (s *service) History(ctx context.Context, request *leasedv1.HistoryRequest)
 	if err != nil {
 		return nil, s.storeError(ctx, err)
 	}
+	release, err := s.budget.TakeRead(ctx, size*pageEntryBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	tenures, err := s.store.History(ctx, at, request.GetName(), below, size+1)
 	if err != nil {
 		return nil, s.storeError(ctx, err)
@@ -122,7 +135,11 @@ func (s *service) Watch(request *leasedv1.WatchRequest, stream grpc.ServerStream
 		return wire.InvalidField("prefix", "cannot be given together with name")
 	}
 	caller := access.FromContext(stream.Context())
-	return s.watchers.Watch(stream.Context(), selection, request.GetCursor(), func(message watch.Message) error {
+	watched := watch.Request{
+		Selection: selection, Cursor: request.GetCursor(),
+		Parts: func() []store.Selection { return caller.Narrow(access.Read, selection) },
+	}
+	return s.watchers.Watch(stream.Context(), watched, func(message watch.Message) error {
 		response := &leasedv1.WatchResponse{Type: message.Type, Cursor: message.Cursor}
 		if message.State != nil {
 			if !caller.May(access.Read, message.State.Name) {

@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -12,13 +11,6 @@ import (
 	"github.com/leasedhq/leased/internal/service/operation"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
-)
-
-const (
-	// maxWriteLoad bounds the writes in progress by their bytes, each counted with
-	// writeOverhead more. That admits about 8,000 small ones or 32 of the largest.
-	maxWriteLoad  = 128 << 20
-	writeOverhead = 16 << 10
 )
 
 func (s *service) FencedWrite(ctx context.Context, request *leasedv1.FencedWriteRequest) (*leasedv1.FencedWriteResponse, error) {
@@ -44,15 +36,6 @@ func (s *service) FencedWrite(ctx context.Context, request *leasedv1.FencedWrite
 	if write.RequestID != "" {
 		write.Digest = operation.Digest(request)
 	}
-
-	load := int64(writeOverhead)
-	for i := range operations {
-		load += int64(operations[i].Size())
-	}
-	if !s.writeLoad.TryAcquire(load) {
-		return nil, wire.Busy("writes in progress", 250*time.Millisecond)
-	}
-	defer s.writeLoad.Release(load)
 
 	encoded, refusal, err := s.leases.Write(ctx, write)
 	if err != nil {

@@ -7,12 +7,19 @@ import (
 	"runtime/metrics"
 )
 
-// minHeadroom is how much garbage may gather between collections. A busy instance
-// has only a few megabytes live, and at Go's default of as much again it spends a
-// quarter of its time collecting. A larger heap keeps the default.
-const minHeadroom = 32 << 20
+// Headroom is how much garbage may gather between collections. Go's default is as
+// much as is live.
+const (
+	// A busy instance has only a few megabytes live, and at the default it spends a
+	// quarter of its time collecting.
+	minHeadroom = 32 << 20
+	// With the memory budget in use, the default would double it.
+	maxHeadroom = 64 << 20
+	// minPercent keeps the collector's work in proportion on a heap that is larger still.
+	minPercent = 25
+)
 
-// paceCollector keeps that headroom after each collection, unless GOGC is set.
+// paceCollector sets the headroom after each collection, unless GOGC is set.
 func paceCollector() {
 	if os.Getenv("GOGC") != "" {
 		return
@@ -30,5 +37,6 @@ func paceCollector() {
 
 func collectorPercent(scanned uint64) int {
 	const smallestHeap = 4 << 20 // Go scales its own minimum by GOGC too.
-	return int(max(100*minHeadroom/max(scanned, smallestHeap), 100))
+	headroom := min(max(scanned, minHeadroom), maxHeadroom)
+	return int(max(100*headroom/max(scanned, smallestHeap), minPercent))
 }

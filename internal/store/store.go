@@ -83,9 +83,9 @@ type Store interface {
 
 	// ForgetJob removes a completed job key, and reports whether there was one.
 	ForgetJob(ctx context.Context, name, jobKey string) (bool, error)
-	// Purge removes the idle leases under a prefix that allow accepts. It returns
+	// Purge removes the selected idle leases that allow accepts. It returns
 	// how many it has removed, even with an error.
-	Purge(ctx context.Context, prefix string, idle time.Duration, allow func(name string) bool) (int64, error)
+	Purge(ctx context.Context, selection Selection, idle time.Duration, allow func(name string) bool) (int64, error)
 }
 
 // Transaction is one attempt, on one snapshot. After any error it cannot commit.

@@ -12,15 +12,18 @@ import (
 const DefaultEndpoint = "127.0.0.1:7420"
 
 const (
-	// maxRequestBytes lies well above MaxWriteBytes, so that an oversized write
+	// MaxRequestBytes lies well above MaxWriteBytes, so that an oversized write
 	// gets the API's error, which names the limit, and not the transport's.
-	maxRequestBytes = 4 * MaxWriteBytes
+	MaxRequestBytes = 4 * MaxWriteBytes
 	// maxResponseBytes leaves room for a result whose ids grew as Extended JSON.
 	maxResponseBytes = 64 << 20
 	// Fixed flow-control windows turn off gRPC's bandwidth probe, which adds a
 	// ping and its answer to most small calls.
-	streamWindow     = 1 << 20
+	responseWindow   = 1 << 20
 	connectionWindow = 16 << 20
+	// RequestWindow is how much of a request arrives before the service asks for the
+	// rest, which costs a larger request one round trip. It is the least that gRPC allows.
+	RequestWindow = 64 << 10
 )
 
 // DialOptions are the settings of every Go connection to the service. Transport
@@ -35,7 +38,7 @@ func DialOptions() []grpc.DialOption {
 		// 10 s is the shortest interval that grpc-go's client accepts.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 3 * time.Second, PermitWithoutStream: true}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
-		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticStreamWindowSize(responseWindow),
 		grpc.WithStaticConnWindowSize(connectionWindow),
 	}
 }
@@ -47,8 +50,8 @@ func ServerOptions() []grpc.ServerOption {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 4 * time.Second, PermitWithoutStream: true}),
 		// Finds waiters and watchers whose host has vanished.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 10 * time.Second, Timeout: 10 * time.Second}),
-		grpc.MaxRecvMsgSize(maxRequestBytes),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.MaxRecvMsgSize(MaxRequestBytes),
+		grpc.StaticStreamWindowSize(RequestWindow),
 		grpc.StaticConnWindowSize(connectionWindow),
 	}
 }

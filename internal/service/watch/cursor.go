@@ -18,6 +18,8 @@ type position struct {
 // endOf lies after every event of a time.
 func endOf(time store.Time) position { return position{time, math.MaxInt32} }
 
+func (p position) isZero() bool { return p == position{} }
+
 func (p position) after(other position) bool {
 	return p.time > other.time || p.time == other.time && p.event > other.event
 }

@@ -1,9 +1,11 @@
 // Package watch fans the change stream out to watchers.
 //
 // A watcher gets every event of its leases once and in order, or else a new
-// snapshot: never a silent gap. Publishing never waits for a watcher. One that
-// falls behind is dropped from the fan-out and finds its own way back, from the
-// recent events kept here, from a change stream of its own, or from a snapshot.
+// snapshot: never a silent gap. Publishing never waits for a watcher, and queues
+// nothing for one: all read from one list of recent events. A watcher that falls
+// behind that list finds its own way back, from a change stream of its own or from
+// a snapshot. What it reads for itself counts against the memory budget, and is
+// taken away again if its caller stops reading.
 package watch
 
 import (
@@ -14,16 +16,15 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
 const (
-	// Both bounds are in units of about half a kilobyte; see item.weight.
-	maxRecent = 16384
-	maxQueued = 4096
+	// maxRecentBytes holds about 16,000 events of leases with short values.
+	maxRecentBytes = 8 << 20
 
 	maxWatchers = 10000
 	// maxCatchUps bounds the change streams that watchers open for themselves.
@@ -33,66 +34,43 @@ const (
 	heartbeatPause = 1900 * time.Millisecond
 )
 
-// item is an event or, with no state, a heartbeat. Watchers share it.
-type item struct {
-	position position
-	kind     lease.EventKind
-	state    *lease.State
-}
-
-func (i item) weight() int {
-	if i.state == nil {
-		return 1
-	}
-	return 1 + len(i.state.Queue)/4 + len(i.state.Tenure.Value)/512
-}
-
-// items turns a notice into what watchers get.
-func items(notice *store.Notice) []item {
-	if notice.Kind == store.OwnHeartbeat {
-		return []item{{position: endOf(notice.Time)}}
-	}
-	result := make([]item, len(notice.Events))
-	for i, event := range notice.Events {
-		state := event.State(notice.State)
-		result[i] = item{position: position{notice.Time, notice.FirstEvent + int32(i)}, kind: event.Kind, state: &state}
-	}
-	return result
-}
-
 // Hub serves one instance's watchers.
 type Hub struct {
 	store     store.Store
+	budget    *budget.Budget
 	telemetry *telemetry.Recorder
+	now       func() time.Time
 	admitted  *semaphore.Weighted
 	catchUps  *semaphore.Weighted
 
 	mutex sync.Mutex
 	// recent holds every event after floor, up to latest.
 	recent        []item
-	recentWeight  int
+	recentBytes   int
 	floor, latest position
 	heartbeatAt   time.Time
-	// subscriptions are keyed by name, or by "" if they select a prefix.
+	// subscriptions are keyed by name, or by "" if they select a prefix. What happens
+	// to one does not depend on the others, so their order does not matter.
 	subscriptions map[string]map[*subscription]struct{}
 	refusal       error
 }
 
+// subscription is a watcher's place among the recent events.
 type subscription struct {
 	selection store.Selection
 	after     position
-	queue     []item
-	weight    int
-	// dropped says that the hub no longer feeds it. With an error the watch ends too.
+	// event and heartbeat are the first of each that it has not taken, or zero.
+	event, heartbeat position
+	// dropped says that the hub has stopped feeding it. With an error the watch ends too.
 	dropped bool
 	err     error
-	wake    chan struct{}
+	wake    chan<- struct{}
 }
 
-// NewHub makes a hub that knows no events until Reset.
-func NewHub(source store.Store, recorder *telemetry.Recorder) *Hub {
+// NewHub makes a hub that knows no events until Reset. Now times the heartbeats.
+func NewHub(source store.Store, memory *budget.Budget, recorder *telemetry.Recorder, now func() time.Time) *Hub {
 	return &Hub{
-		store: source, telemetry: recorder, floor: endOf(math.MaxUint64),
+		store: source, budget: memory, telemetry: recorder, now: now, floor: endOf(math.MaxUint64),
 		admitted: semaphore.NewWeighted(maxWatchers), catchUps: semaphore.NewWeighted(maxCatchUps),
 		subscriptions: map[string]map[*subscription]struct{}{},
 	}
@@ -102,7 +80,10 @@ func NewHub(source store.Store, recorder *telemetry.Recorder) *Hub {
 func (h *Hub) Reset(at store.Time) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	h.recent, h.recentWeight, h.floor, h.latest = nil, 0, endOf(at), endOf(at)
+	h.recent = nil
+	h.recentBytes = 0
+	h.floor = endOf(at)
+	h.latest = endOf(at)
 	h.each(func(s *subscription) { h.drop(s, nil) })
 }
 
@@ -135,40 +116,47 @@ func (h *Hub) Publish(notice *store.Notice) {
 			continue
 		}
 		h.latest = next.position
-		if next.state != nil {
+		if next.state == nil {
+			h.publishHeartbeat(next.position)
+		} else {
 			h.publishEvent(next)
-		} else if time.Since(h.heartbeatAt) >= heartbeatPause {
-			h.heartbeatAt = time.Now()
-			h.each(func(s *subscription) { h.offer(s, next) })
 		}
 	}
 }
 
+func (h *Hub) publishHeartbeat(at position) {
+	now := h.now()
+	if now.Sub(h.heartbeatAt) < heartbeatPause {
+		return
+	}
+	h.heartbeatAt = now
+	h.each(func(s *subscription) { s.offer(&s.heartbeat, at) })
+}
+
 func (h *Hub) publishEvent(event item) {
-	h.recent, h.recentWeight = append(h.recent, event), h.recentWeight+event.weight()
-	for h.recentWeight > maxRecent {
-		h.floor, h.recentWeight = h.recent[0].position, h.recentWeight-h.recent[0].weight()
-		h.recent[0], h.recent = item{}, h.recent[1:]
+	h.recent = append(h.recent, event)
+	h.recentBytes += event.bytes()
+	for h.recentBytes > maxRecentBytes {
+		h.floor = h.recent[0].position
+		h.recentBytes -= h.recent[0].bytes()
+		h.recent[0] = item{}
+		h.recent = h.recent[1:]
 	}
 	for _, key := range []string{event.state.Name, ""} {
 		for s := range h.subscriptions[key] {
 			if s.selection.Matches(event.state.Name) {
-				h.offer(s, event)
+				s.offer(&s.event, event.position)
 			}
 		}
 	}
 }
 
-func (h *Hub) offer(s *subscription, next item) {
-	if !next.position.after(s.after) {
-		return
+// offer notes a position as the first of its kind, unless an earlier one is waiting.
+func (s *subscription) offer(first *position, at position) {
+	if first.isZero() && at.after(s.after) {
+		*first = at
+		s.signal()
 	}
-	if s.weight += next.weight(); s.weight > maxQueued {
-		h.drop(s, nil)
-		return
-	}
-	s.queue = append(s.queue, next)
-	s.signal()
 }
 
 func (s *subscription) signal() {
@@ -179,7 +167,8 @@ func (s *subscription) signal() {
 }
 
 func (h *Hub) drop(s *subscription, err error) {
-	s.dropped, s.err, s.queue = true, err, nil
+	s.dropped = true
+	s.err = err
 	delete(h.subscriptions[s.selection.Name], s)
 	if len(h.subscriptions[s.selection.Name]) == 0 {
 		delete(h.subscriptions, s.selection.Name)
@@ -196,24 +185,17 @@ func (h *Hub) each(visit func(*subscription)) {
 }
 
 // subscribe returns nil if the recent events do not reach back to the position.
-func (h *Hub) subscribe(selection store.Selection, after position) (*subscription, error) {
+func (h *Hub) subscribe(selection store.Selection, after position, wake chan<- struct{}) (*subscription, error) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	if h.refusal != nil || h.floor.after(after) {
 		return nil, h.refusal
 	}
-	s := &subscription{selection: selection, after: after, wake: make(chan struct{}, 1)}
-	first := sort.Search(len(h.recent), func(i int) bool { return h.recent[i].position.after(after) })
-	for _, event := range h.recent[first:] {
-		if selection.Matches(event.state.Name) {
-			s.queue = append(s.queue, event)
-		}
-	}
+	s := &subscription{selection: selection, after: after, event: h.firstEvent(selection, after), wake: wake}
 	if h.subscriptions[selection.Name] == nil {
 		h.subscriptions[selection.Name] = map[*subscription]struct{}{}
 	}
 	h.subscriptions[selection.Name][s] = struct{}{}
-	s.signal()
 	return s, nil
 }
 
@@ -223,11 +205,37 @@ func (h *Hub) unsubscribe(s *subscription) {
 	h.drop(s, nil)
 }
 
-func (h *Hub) take(s *subscription) (queue []item, dropped bool, err error) {
+// take returns a subscription's next item. Its position is zero if there is none.
+func (h *Hub) take(s *subscription) (next item, dropped bool, err error) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	queue, s.queue, s.weight = s.queue, nil, 0
-	return queue, s.dropped, s.err
+	switch {
+	case s.dropped:
+	case !s.heartbeat.isZero() && (s.event.isZero() || s.event.after(s.heartbeat)):
+		next = item{position: s.heartbeat, kind: heartbeat}
+		s.heartbeat = position{}
+	case s.event.isZero():
+	case s.event.after(h.floor):
+		next = h.recent[h.indexAfter(s.event)-1]
+		s.event = h.firstEvent(s.selection, s.event)
+	default:
+		h.drop(s, nil)
+	}
+	return next, s.dropped, s.err
+}
+
+// firstEvent finds a selection's first recent event after a position, or returns zero.
+func (h *Hub) firstEvent(selection store.Selection, after position) position {
+	for _, event := range h.recent[h.indexAfter(after):] {
+		if selection.Matches(event.state.Name) {
+			return event.position
+		}
+	}
+	return position{}
+}
+
+func (h *Hub) indexAfter(at position) int {
+	return sort.Search(len(h.recent), func(i int) bool { return h.recent[i].position.after(at) })
 }
 
 func (h *Hub) reach() (floor, latest position) {

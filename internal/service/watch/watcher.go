@@ -10,12 +10,19 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-const (
-	// maxCursorAge is where a snapshot becomes cheaper than reading the oplog.
-	maxCursorAge = time.Hour
-	// catchUpTime keeps a watcher's wait for its first message inside a heartbeat.
-	catchUpTime = 3 * time.Second
-)
+// stallTime is how long a caller may leave a message unread before its watcher gives
+// its backlog up. Callers that never read would otherwise keep the budget from all others.
+const stallTime = 250 * time.Millisecond
+
+// Request says what to watch.
+type Request struct {
+	Selection store.Selection
+	// Cursor may be empty. The watch opens with a snapshot unless it can resume from it.
+	Cursor string
+	// Parts, if set, is asked before each snapshot which parts of the selection to read.
+	// It does not filter events.
+	Parts func() []store.Selection
+}
 
 // Message is one step of a watch. State must not be changed.
 type Message struct {
@@ -24,167 +31,182 @@ type Message struct {
 	Cursor string
 }
 
-type watcher struct {
-	hub       *Hub
-	selection store.Selection
-	send      func(Message) error
+// Watcher is one watch, for use by one goroutine.
+type Watcher struct {
+	hub     *Hub
+	request Request
+	wake    chan struct{}
+
 	// cursor is where the watcher has got to. Its scope is zero before a snapshot.
 	cursor cursor
+	// At most one of these is set. With neither, the watcher is catching up.
+	snapshot     *snapshot
+	subscription *subscription
+	backlog      backlog
 }
 
 // Watch sends the selected leases' events until ctx ends or something fails.
-// It opens with a snapshot unless it can resume from the cursor.
-func (h *Hub) Watch(ctx context.Context, selection store.Selection, from string, send func(Message) error) (err error) {
-	w := &watcher{hub: h, selection: selection, send: send}
-	if from != "" {
-		if w.cursor, err = parseCursor(from); err != nil {
-			return err
-		}
-	}
-	if !h.admitted.TryAcquire(1) {
-		return wire.Busy("watchers", time.Second)
-	}
-	defer h.admitted.Release(1)
-	h.telemetry.Watchers.Add(ctx, 1)
-	defer h.telemetry.Watchers.Add(ctx, -1)
-
-	for err = w.checkCursor(ctx); err == nil; {
-		err = w.step(ctx)
-	}
-	return err
-}
-
-// checkCursor forgets a cursor from the future, which no event would ever pass.
-// One that is only ahead of this instance is waited for.
-func (w *watcher) checkCursor(ctx context.Context) error {
-	if _, latest := w.hub.reach(); !w.cursor.position.after(latest) {
-		return nil
-	}
-	now, err := w.hub.store.Now(ctx)
-	if w.cursor.position.time > now {
-		w.cursor = cursor{}
-	}
-	return w.storeError(ctx, err)
-}
-
-func (w *watcher) step(ctx context.Context) error {
-	scope := scopeOf(w.hub.store.Epoch(), w.selection)
-	if w.cursor.scope != scope {
-		return w.snapshot(ctx, scope)
-	}
-	subscribed, err := w.hub.subscribe(w.selection, w.cursor.position)
+func (h *Hub) Watch(ctx context.Context, request Request, send func(Message) error) error {
+	w, err := h.Open(ctx, request)
 	if err != nil {
 		return err
 	}
-	if subscribed == nil {
-		return w.catchUp(ctx)
-	}
-	defer w.hub.unsubscribe(subscribed)
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-subscribed.wake:
-		}
-		queue, dropped, err := w.hub.take(subscribed)
-		if dropped {
-			return err
-		}
-		for _, next := range queue {
-			if err := w.deliver(next); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (w *watcher) snapshot(ctx context.Context, scope uint64) error {
-	at, err := w.hub.store.Now(ctx)
-	if err != nil {
-		return w.storeError(ctx, err)
-	}
-	if err := w.send(Message{Type: leasedv1.EventType_EVENT_TYPE_SNAPSHOT_BEGIN}); err != nil {
-		return err
-	}
-	for state, err := range w.hub.store.Leases(ctx, at, store.Scan{Selection: w.selection}) {
+	defer w.Close()
+	for ctx.Err() == nil {
+		message, found, err := w.Next(ctx)
 		if err != nil {
-			return w.storeError(ctx, err)
-		}
-		if err := w.send(Message{Type: leasedv1.EventType_EVENT_TYPE_SNAPSHOT, State: &state}); err != nil {
 			return err
 		}
-	}
-	w.cursor = cursor{scope, endOf(at)}
-	return w.send(Message{Type: leasedv1.EventType_EVENT_TYPE_SNAPSHOT_END, Cursor: w.cursor.String()})
-}
-
-// catchUp reads some of the events between the cursor and the hub's recent ones
-// from MongoDB. If it gets nowhere, it leaves the watcher due for a snapshot.
-func (w *watcher) catchUp(ctx context.Context) error {
-	missed, reached := w.readMissed(ctx)
-	for _, event := range missed {
-		if err := w.deliver(event); err != nil {
+		if !found {
+			w.wait(ctx)
+			continue
+		}
+		if err := w.deliver(message, send); err != nil {
 			return err
 		}
-	}
-	if reached.after(w.cursor.position) {
-		w.cursor.position = reached
-	} else if len(missed) == 0 {
-		w.cursor = cursor{}
 	}
 	return ctx.Err()
 }
 
-// readMissed collects before anything is sent, so that a slow watcher holds no
-// change stream open.
-func (w *watcher) readMissed(ctx context.Context) (missed []item, reached position) {
-	ctx, cancel := context.WithTimeout(ctx, catchUpTime)
-	defer cancel()
-	start := w.cursor.position
-	if _, latest := w.hub.reach(); latest.time.Since(start.time) > maxCursorAge || w.hub.catchUps.Acquire(ctx, 1) != nil {
-		return nil, position{}
+func (w *Watcher) wait(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-w.wake:
 	}
-	defer w.hub.catchUps.Release(1)
-	weight := 0
-	err := w.hub.store.Follow(ctx, start.time, func(notice *store.Notice) bool {
-		for _, next := range items(notice) {
-			if reached = next.position; next.state != nil && reached.after(start) && w.selection.Matches(next.state.Name) {
-				missed, weight = append(missed, next), weight+next.weight()
-			}
-		}
-		floor, _ := w.hub.reach()
-		return floor.after(reached) && weight < maxQueued
+}
+
+// deliver sends a message, and drops the backlog if that takes too long.
+func (w *Watcher) deliver(message Message, send func(Message) error) error {
+	if !w.backlog.reserved() {
+		return send(message)
+	}
+	dropped := make(chan struct{})
+	stall := time.AfterFunc(stallTime, func() {
+		w.backlog.drop()
+		close(dropped)
 	})
-	if err != nil && len(missed) == 0 {
-		return nil, position{}
-	}
-	return missed, reached
+	defer func() {
+		if !stall.Stop() {
+			<-dropped
+		}
+	}()
+	return send(message)
 }
 
-func (w *watcher) deliver(next item) error {
+// Open starts a watch that its caller steps with Next, and must Close.
+func (h *Hub) Open(ctx context.Context, request Request) (*Watcher, error) {
+	w := &Watcher{hub: h, request: request, wake: make(chan struct{}, 1)}
+	if request.Cursor != "" {
+		resumed, err := parseCursor(request.Cursor)
+		if err != nil {
+			return nil, err
+		}
+		w.cursor = resumed
+	}
+	if !h.admitted.TryAcquire(1) {
+		return nil, wire.Busy("watchers", time.Second)
+	}
+	h.telemetry.Watchers.Add(ctx, 1)
+	if err := w.checkCursor(ctx); err != nil {
+		w.Close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// Close ends the watch. It must be called once.
+func (w *Watcher) Close() {
+	if w.subscription != nil {
+		w.hub.unsubscribe(w.subscription)
+	}
+	w.backlog.drop()
+	w.hub.telemetry.Watchers.Add(context.Background(), -1)
+	w.hub.admitted.Release(1)
+}
+
+// checkCursor forgets a cursor from the future, which no event would ever pass.
+// One that is only ahead of this instance is waited for.
+func (w *Watcher) checkCursor(ctx context.Context) error {
+	if _, latest := w.hub.reach(); !w.cursor.position.after(latest) {
+		return nil
+	}
+	now, err := w.hub.store.Now(ctx)
+	if err != nil {
+		return w.storeError(ctx, err)
+	}
+	if w.cursor.position.time > now {
+		w.cursor = cursor{}
+	}
+	return nil
+}
+
+// Next returns the next message, if there is one yet. It may read from the store, for
+// which it needs room in the budget, but it never waits for an event. An error ends the watch.
+func (w *Watcher) Next(ctx context.Context) (message Message, found bool, err error) {
+	for err == nil {
+		switch {
+		case len(w.backlog.items) > 0:
+			next := w.backlog.pop()
+			message = w.advance(next)
+			if next.kind != skip {
+				return message, true, nil
+			}
+		case w.snapshot != nil:
+			err = w.readSnapshot(ctx)
+		case w.subscription != nil:
+			next, dropped, cause := w.hub.take(w.subscription)
+			if dropped {
+				w.subscription = nil
+				err = cause
+				continue
+			}
+			if next.position.isZero() {
+				return Message{}, false, nil
+			}
+			return w.advance(next), true, nil
+		default:
+			err = w.join(ctx)
+		}
+	}
+	return Message{}, false, err
+}
+
+// advance moves the watcher past an item, and makes a message of it.
+func (w *Watcher) advance(next item) Message {
+	message := Message{Type: next.kind, State: next.state}
+	switch next.kind {
+	case snapshotBegin:
+		w.snapshot.begun = true
+		return message
+	case snapshotLease:
+		w.snapshot.after = next.state.Name
+		return message
+	case snapshotEnd:
+		w.cursor.scope = w.snapshot.scope
+		w.snapshot = nil
+	}
 	w.cursor.position = next.position
-	return w.send(Message{Type: eventType(next.kind), State: next.state, Cursor: w.cursor.String()})
+	message.Cursor = w.cursor.String()
+	return message
 }
 
-func eventType(kind lease.EventKind) leasedv1.EventType {
-	switch kind {
-	case lease.EventAcquired:
-		return leasedv1.EventType_EVENT_TYPE_ACQUIRED
-	case lease.EventUpdated:
-		return leasedv1.EventType_EVENT_TYPE_UPDATED
-	case lease.EventEnded:
-		return leasedv1.EventType_EVENT_TYPE_ENDED
-	case lease.EventDisabled:
-		return leasedv1.EventType_EVENT_TYPE_DISABLED
-	case lease.EventEnabled:
-		return leasedv1.EventType_EVENT_TYPE_ENABLED
-	default:
-		return leasedv1.EventType_EVENT_TYPE_HEARTBEAT
+// join subscribes, or else takes a step towards where it can.
+func (w *Watcher) join(ctx context.Context) (err error) {
+	w.backlog.drop()
+	scope := scopeOf(w.hub.store.Epoch(), w.request.Selection)
+	if w.cursor.scope != scope {
+		return w.startSnapshot(ctx, scope)
 	}
+	w.subscription, err = w.hub.subscribe(w.request.Selection, w.cursor.position, w.wake)
+	if err != nil || w.subscription != nil {
+		return err
+	}
+	w.catchUp(ctx)
+	return ctx.Err()
 }
 
-func (w *watcher) storeError(ctx context.Context, err error) error {
-	if err == nil || ctx.Err() != nil {
+func (w *Watcher) storeError(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return w.hub.telemetry.StoreFailed(err)

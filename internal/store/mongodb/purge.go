@@ -11,9 +11,9 @@ import (
 )
 
 // Purge implements store.Store.
-func (s *Store) Purge(ctx context.Context, prefix string, idle time.Duration, allow func(name string) bool) (int64, error) {
+func (s *Store) Purge(ctx context.Context, selection store.Selection, idle time.Duration, allow func(name string) bool) (int64, error) {
 	now := time.Now()
-	return s.eachBatch(ctx, prefix, func(t *transaction, states []lease.State) (int64, error) {
+	return s.eachBatch(ctx, selection, func(t *transaction, states []lease.State) (int64, error) {
 		var names []string
 		var floor int64
 		for _, state := range states {
@@ -39,15 +39,15 @@ func (s *Store) Purge(ctx context.Context, prefix string, idle time.Duration, al
 	})
 }
 
-// eachBatch visits the leases under a prefix, in one transaction for each batch,
+// eachBatch visits the selected leases, in one transaction for each batch,
 // and adds up the counts of the visits that committed.
-func (s *Store) eachBatch(ctx context.Context, prefix string, visit func(*transaction, []lease.State) (int64, error)) (total int64, err error) {
+func (s *Store) eachBatch(ctx context.Context, selection store.Selection, visit func(*transaction, []lease.State) (int64, error)) (total int64, err error) {
 	for after := ""; ; {
 		var states []lease.State
 		var count int64
 		err := s.transactPatiently(ctx, func(t *transaction) (err error) {
 			states = states[:0]
-			err = t.find(leasesCollection, namesAfter(store.Selection{Prefix: prefix}, after), scanBatch, func(_ string, document bson.Raw) error {
+			err = t.find(leasesCollection, namesAfter(selection, after), scanBatch, func(_ string, document bson.Raw) error {
 				state, err := decode(document, stateFields)
 				states = append(states, state)
 				return err

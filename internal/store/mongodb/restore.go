@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 const (
@@ -68,7 +69,7 @@ func (s *Store) raiseFloor(ctx context.Context, above int64) (int64, error) {
 		return 0, err
 	}
 	highest := stored.floor()
-	_, err = s.eachBatch(ctx, "", func(_ *transaction, states []lease.State) (int64, error) {
+	_, err = s.eachBatch(ctx, store.Selection{}, func(_ *transaction, states []lease.State) (int64, error) {
 		for _, state := range states {
 			highest = max(highest, state.Generation)
 		}
@@ -90,7 +91,7 @@ func (s *Store) restoreLeases(ctx context.Context, restored *Restored) error {
 		return err
 	}
 	ended := map[string]bool{}
-	count, err := s.eachBatch(ctx, "", func(t *transaction, states []lease.State) (int64, error) {
+	count, err := s.eachBatch(ctx, store.Selection{}, func(t *transaction, states []lease.State) (int64, error) {
 		needs, facts := map[string]lease.Needs{}, map[string]lease.Facts{}
 		records := []string{}
 		for _, state := range states {
