@@ -44,6 +44,8 @@ type service struct {
 	mongo     *replicaSet
 	ids       []int
 	endpoints []string
+	// pages are the URLs of the status pages.
+	pages []string
 	// client knows every instance. stub talks to the first, for what the client
 	// has no call for: a single renewal, a holder that dies, and history.
 	client *client.Client
@@ -71,17 +73,26 @@ func (l *lab) startLeased(ctx context.Context, options serviceOptions) (started 
 		if err != nil {
 			return nil, err
 		}
-		started.ids, started.endpoints = append(started.ids, id), append(started.endpoints, addresses[0])
+		started.ids = append(started.ids, id)
+		started.endpoints = append(started.endpoints, addresses[0])
+		started.pages = append(started.pages, "http://"+addresses[1]+"/")
 	}
 
-	connection, err := grpc.NewClient(started.endpoints[0], append(wire.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	if started.stub, err = l.newStub(started.endpoints[0]); err != nil {
+		return nil, err
+	}
+	started.client, err = l.newClient(started.endpoints, options.client...)
+	return started, err
+}
+
+func (l *lab) newStub(endpoint string, options ...grpc.DialOption) (leasedv1.LeaseServiceClient, error) {
+	options = append(options, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	connection, err := grpc.NewClient(endpoint, append(wire.DialOptions(), options...)...)
 	if err != nil {
 		return nil, err
 	}
 	l.onClose(func() { _ = connection.Close() })
-	started.stub = leasedv1.NewLeaseServiceClient(connection)
-	started.client, err = l.newClient(started.endpoints, options.client...)
-	return started, err
+	return leasedv1.NewLeaseServiceClient(connection), nil
 }
 
 func (l *lab) newClient(endpoints []string, options ...client.Option) (*client.Client, error) {

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
+	"github.com/leasedhq/leased/client"
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 )
 
@@ -73,6 +74,29 @@ func (r *replicaSet) newCounters(ctx context.Context, name string, callers, batc
 func byID(id int) bson.D { return bson.D{{Key: "_id", Value: id}} }
 
 func increment() bson.D { return bson.D{{Key: "$inc", Value: bson.D{{Key: "n", Value: 1}}}} }
+
+// increment is the fenced operation that adds one to a counter.
+func (c counters) increment(id int) client.Operation {
+	return client.Update(dataDatabase, c.Name(), byID(id), increment())
+}
+
+// lock holds a counter in a transaction that unlock aborts.
+func (c counters) lock(ctx context.Context, id int) (unlock func(), err error) {
+	session, err := c.Database().Client().StartSession()
+	if err != nil {
+		return nil, err
+	}
+	unlock = func() { session.EndSession(ctx) }
+	err = session.StartTransaction()
+	if err == nil {
+		err = matchedOne(c.UpdateOne(mongo.NewSessionContext(ctx, session), byID(id), increment()))
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
 
 // verifier checks that every counted call is majority-committed exactly once.
 func (c counters) verifier(load *load) func(context.Context) error {

@@ -79,7 +79,7 @@ func parseSettings(arguments []string, help io.Writer) (settings, error) {
 	case !(s.traceRatio > 0 && s.traceRatio <= 1):
 		return s, errors.New("--trace-ratio must be above 0 and at most 1")
 	case len(s.plan()) == 0:
-		return s, errors.New("--only and --members leave nothing to run; scale runs on 1 member only")
+		return s, errors.New("--only and --members leave nothing to run; some workloads run on 1 member only")
 	}
 	return s, nil
 }

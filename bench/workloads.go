@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 )
 
 // A workload measures leased, and compares it with one or more other things.
@@ -75,6 +77,18 @@ func workloads() []workload {
 			unit: "cycles/s", leased: besideHotLeases(4),
 			peers: []peer{{besideHotLeases(0), target{Against: "leased-quiet", Floor: 0.5}}},
 		}.run},
+		{name: "beside-duplicates", callers: 128, oneMemberOnly: true, run: neighbours{prepare: duplicates, operations: 1, floor: 2}.run},
+		{name: "beside-16-duplicates", callers: 16, oneMemberOnly: true, run: neighbours{prepare: duplicates, operations: 1, floor: 2}.run},
+		{name: "beside-expectations", callers: 128, oneMemberOnly: true, run: neighbours{prepare: expectations, operations: 1, floor: 2}.run},
+		{name: "beside-blocked", callers: 1000, oneMemberOnly: true, run: neighbours{
+			prepare: blocked, operations: 1, conflict: 20 * time.Millisecond, floor: 5,
+		}.run},
+		{name: "beside-scans", callers: 16, oneMemberOnly: true, run: neighbours{prepare: scans, operations: 100, limit: time.Second}.run},
+		{name: "beside-crawls", callers: 4, oneMemberOnly: true, run: neighbours{prepare: crawls, operations: 1, floor: 5}.run},
+		{name: "narrow-listing", callers: 1, oneMemberOnly: true, run: narrowListing},
+		{name: "prefix-watchers", callers: 1000, oneMemberOnly: true, run: prefixWatchers{until: leasedv1.EventType_EVENT_TYPE_SNAPSHOT_END}.run},
+		{name: "stalled-watchers", callers: 1000, oneMemberOnly: true, run: prefixWatchers{until: leasedv1.EventType_EVENT_TYPE_SNAPSHOT_BEGIN}.run},
+		{name: "large-writes", callers: 40, oneMemberOnly: true, run: largeWrites},
 		{name: "saturation", callers: many, run: saturation},
 		{name: "scale", callers: many, oneMemberOnly: true, run: scale},
 	}

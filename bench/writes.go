@@ -42,7 +42,7 @@ func (w leasedWrites) prepareOn(ctx context.Context, service *service, callers i
 	load := newLoad(callers, w.batch, func(ctx context.Context, caller int) error {
 		operations := make([]client.Operation, w.batch)
 		for index := range operations {
-			operations[index] = client.Update(dataDatabase, counters.Name(), byID(caller*w.batch+index), increment())
+			operations[index] = counters.increment(caller*w.batch + index)
 		}
 		_, err := leases[caller%count].Write(ctx, operations...)
 		return err
