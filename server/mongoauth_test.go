@@ -73,7 +73,7 @@ func TestTheDocumentedMongoDBRoleIsEnough(t *testing.T) {
 	t.Parallel()
 	password := rand.Text()
 	uri := startLockedMongo(t, password)
-	running := launch(t, Config{MongoURI: uri, Database: "leased", AllowWrite: []string{"*=bank.*"}})
+	running := launch(t, Config{MongoURI: uri, Database: "leased", AllowWrite: []string{"*=bank.*"}, GatewayListen: anyPort})
 	api, ctx := running.dial(t, nil), account{}.context(t)
 	succeed := func(_ any, err error) {
 		t.Helper()
@@ -99,12 +99,22 @@ func TestTheDocumentedMongoDBRoleIsEnough(t *testing.T) {
 	succeed(api.Renew(ctx, &leasedv1.RenewRequest{Name: "job", Generation: write.Generation}))
 	succeed(api.Check(ctx, &leasedv1.CheckRequest{Name: "job", Generation: write.Generation}))
 
+	// The holder freezes in a transaction of its own, through the gateway.
+	fenced, err := api.FencedURI(ctx, &leasedv1.FencedURIRequest{Name: "job", Generation: write.Generation})
+	mustSucceed(t, err)
+	holder := connectTo(t, fenced.GetUri())
+	frozen, err := holder.StartSession()
+	mustSucceed(t, err)
+	mustSucceed(t, frozen.StartTransaction())
+	succeed(holder.Database("bank").Collection("payments").InsertOne(mongo.NewSessionContext(ctx, frozen), bson.M{}))
+
 	// Another instance, as it were, dies in a transaction that holds the fence.
 	dead := connectTo(t, uri+"&appName=leased/leased")
 	session, err := dead.StartSession()
 	mustSucceed(t, err)
 	mustSucceed(t, session.StartTransaction())
-	held, err := dead.Database("leased").Collection("fences").UpdateMany(mongo.NewSessionContext(ctx, session), bson.M{}, bson.M{"$inc": bson.M{"locks": 1}})
+	parts := bson.M{"_id": bson.Regex{Pattern: "\x1f[0-9]$"}}
+	held, err := dead.Database("leased").Collection("fences").UpdateMany(mongo.NewSessionContext(ctx, session), parts, bson.M{"$inc": bson.M{"locks": 1}})
 	if err != nil || held.ModifiedCount == 0 {
 		t.Fatalf("no fence is held: %v, %v", held, err)
 	}
@@ -117,6 +127,9 @@ func TestTheDocumentedMongoDBRoleIsEnough(t *testing.T) {
 	}
 	if err := session.CommitTransaction(ctx); err == nil {
 		t.Error("the abandoned transaction was not ended")
+	}
+	if err := frozen.CommitTransaction(ctx); err == nil || !strings.Contains(err.Error(), "StaleGeneration") {
+		t.Errorf("the holder's commit gave %v", err)
 	}
 
 	for event := (*leasedv1.WatchResponse)(nil); event.GetState().GetPrevious() == nil; {

@@ -26,6 +26,10 @@ const (
 	strangerTimeout = 2 * time.Minute
 	// transferTimeout bounds how long a slow or frozen peer keeps a message in memory.
 	transferTimeout = 30 * time.Second
+	// unreadDelay is how long a reply may take to send before it counts towards maxUnreadBytes.
+	unreadDelay = time.Second
+	// maxUnreadBytes is 16 of the largest batches.
+	maxUnreadBytes = 256 << 20
 	// hangUpDelay is how long a command runs before its connection is watched. Most never are.
 	hangUpDelay = 500 * time.Millisecond
 )
@@ -112,9 +116,30 @@ func (c *connection) exchange(ctx context.Context, length int) error {
 	if request.Silent {
 		return nil
 	}
+	return c.send(request.Reply(reply))
+}
+
+// send writes a reply. A reply's size is not known until it has been read from MongoDB, so
+// the bound is on those that drivers leave unread, as frozen ones do: one too many loses its connection.
+func (c *connection) send(reply []byte) error {
 	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
-	buffers := request.Reply(reply)
-	_, err = buffers.WriteTo(c.socket)
+	if size := int64(len(reply)); size > smallBytes {
+		unread := c.gateway.unread
+		fits := make(chan bool, 1)
+		slow := time.AfterFunc(unreadDelay, func() {
+			room := unread.TryAcquire(size)
+			if !room {
+				_ = c.socket.Close()
+			}
+			fits <- room
+		})
+		defer func() {
+			if !slow.Stop() && <-fits {
+				unread.Release(size)
+			}
+		}()
+	}
+	_, err := c.socket.Write(reply)
 	return err
 }
 

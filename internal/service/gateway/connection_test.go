@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -85,6 +86,47 @@ func TestABadMessageHarmsOnlyItsOwnConnection(t *testing.T) {
 		t.Errorf("a deep filter gave %s", reply)
 	}
 	bystander.want(succeeds, "admin", ping)
+}
+
+func TestUnreadRepliesAreBounded(t *testing.T) {
+	t.Parallel()
+	instance := gatewaytest.Start(t)
+	held := instance.Acquire("job")
+	// No socket's buffers take a reply of this size, and 17 of them fit in the bound.
+	must(t, errorOf(instance.Direct().Collection("rows").InsertOne(t.Context(), bson.M{"a": make([]byte, 15<<20)})))
+	find := protocol.NewCommand(instance.Data, parse(t, `{"find": "rows"}`)).Message()
+	frozen := make([]*socket, 18)
+	for i := range frozen {
+		frozen[i] = logIn(t, instance, held)
+		must(t, errorOf(frozen[i].Write(find)))
+	}
+	// Writing to a connection that the gateway has closed fails.
+	testbed.Eventually(t, "one connection to be closed", func() bool {
+		return slices.ContainsFunc(frozen, func(s *socket) bool { return errorOf(s.Write([]byte{0})) != nil })
+	})
+	if !slices.ContainsFunc(frozen, func(s *socket) bool { return errorOf(s.receive()) == nil }) {
+		t.Error("every connection was closed")
+	}
+}
+
+func TestAReadEndsWhenItsDriverHangsUp(t *testing.T) {
+	t.Parallel()
+	instance := gatewaytest.Start(t)
+	fill(t, instance.Direct().Collection("rows"), 1)
+	through := logIn(t, instance, instance.Acquire("job"))
+	stream := through.run(instance.Data, parse(t, `{"aggregate": "rows", "pipeline": [{"$changeStream": {}}], "cursor": {}}`))
+	more := func(wait int) bson.Raw {
+		return protocol.Document(protocol.Set("getMore", stream.Lookup("cursor", "id")), protocol.Set("collection", "rows"), protocol.Set("maxTimeMS", wait))
+	}
+	// A connection that has been watched for a hang-up goes on working.
+	if failure := protocol.Failure(through.run(instance.Data, more(700))); failure != nil {
+		t.Fatal(failure)
+	}
+	must(t, errorOf(through.Write(protocol.NewCommand(instance.Data, more(600_000)).Message())))
+	waiting := func() int { return len(currentOps(t, bson.M{"op": "getmore", "command.$db": instance.Data})) }
+	testbed.Eventually(t, "the read to wait in MongoDB", func() bool { return waiting() == 1 })
+	must(t, through.Close())
+	testbed.Eventually(t, "the read to end", func() bool { return waiting() == 0 })
 }
 
 func TestAWriteThatOnlyLooksLikeATransactionIsRefused(t *testing.T) {
@@ -171,8 +213,12 @@ func TestReadsAndCommitsOutlastAFailingServer(t *testing.T) {
 		session.want(succeeds, through, "admin", int64(number), commit)
 	}
 
+	session.want(succeeds, through, instance.Data, 2, firstInsert)
+	failTwice(t, instance, bson.M{"failCommands": bson.A{"commitTransaction"}, "errorCode": protocol.Interrupted.Number})
+	session.want(succeeds, through, "admin", 2, commit)
+
 	failTwice(t, instance, bson.M{"failCommands": bson.A{"insert"}, "errorCode": notWritablePrimary})
-	reply := through.run(instance.Data, session.statement(2, firstInsert))
+	reply := through.run(instance.Data, session.statement(3, firstInsert))
 	if failure := protocol.Failure(reply); failure == nil || len(failure.Labels) == 0 || !reply.Lookup("topologyVersion").IsZero() {
 		t.Errorf("a statement gave %s, want MongoDB's error and label without its topologyVersion", reply)
 	}

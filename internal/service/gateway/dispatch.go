@@ -18,7 +18,7 @@ func (c *connection) answer(ctx context.Context, message protocol.Request) bson.
 		return c.hello(message.Command)
 	}
 	r := &request{command: message.Command}
-	ctx, finish := c.gateway.observer.start(ctx, r)
+	ctx, finish := c.gateway.observer.start(ctx, r, c.peer)
 	reply, err := c.dispatch(ctx, r, message)
 	if err != nil {
 		reply = c.gateway.failure(r, err).Reply()

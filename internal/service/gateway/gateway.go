@@ -12,6 +12,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/coordinator"
@@ -52,7 +53,10 @@ type Gateway struct {
 	tenures  tenures
 	// idleSessions are ids for the reads that plain writes make.
 	idleSessions chan Session
-	connections  atomic.Int32
+	// unread counts the bytes of replies that drivers are slow to take.
+	unread *semaphore.Weighted
+	// connections numbers them.
+	connections atomic.Int32
 }
 
 // Open connects to MongoDB.
@@ -67,7 +71,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 		return nil, fmt.Errorf("connecting the gateway: %w", err)
 	}
 	return &Gateway{
-		config: config, upstream: deployment, observer: observer,
+		config: config, upstream: deployment, observer: observer, unread: semaphore.NewWeighted(maxUnreadBytes),
 		tenures: tenures{states: map[Tenure]*tenureState{}}, idleSessions: make(chan Session, maxIdleSessions),
 	}, nil
 }

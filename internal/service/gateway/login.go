@@ -66,7 +66,7 @@ func (c *connection) logIn(ctx context.Context, command protocol.Command) (bson.
 
 	config := c.gateway.config
 	if config.Store.Format() < store.Format2 {
-		return nil, c.refuseLogin(wire.NeedsUpgrade("the gateway"))
+		return nil, protocol.Errorf(protocol.AuthenticationFailed, "%v", wire.NeedsUpgrade("the gateway"))
 	}
 	epoch := config.Store.Epoch()
 	key, err := patiently(ctx, config.Store.TokenKey)
@@ -75,7 +75,7 @@ func (c *connection) logIn(ctx context.Context, command protocol.Command) (bson.
 	}
 	claims, err := token.Open(key, password)
 	if err != nil {
-		return nil, c.refuseLogin(err)
+		return nil, protocol.Errorf(protocol.AuthenticationFailed, "%v", err)
 	}
 	proved := &login{
 		tenure: Tenure{Name: claims.Lease, Generation: claims.Generation},
@@ -84,15 +84,10 @@ func (c *connection) logIn(ctx context.Context, command protocol.Command) (bson.
 		epoch:  epoch,
 	}
 	if err := proved.check(epoch); err != nil {
-		return nil, c.refuseLogin(err)
+		return nil, protocol.Errorf(protocol.AuthenticationFailed, "%v", err)
 	}
 	c.login = proved
 	return protocol.OK(protocol.Set("conversationId", int32(1)), protocol.Set("done", true), protocol.Set("payload", []byte{})), nil
-}
-
-func (c *connection) refuseLogin(cause error) error {
-	c.gateway.observer.warn("the gateway refused a login", "peer", c.peer(), "error", cause)
-	return protocol.Errorf(protocol.AuthenticationFailed, "%v", cause)
 }
 
 // check runs for every command, so that a changed auth file governs open connections too.

@@ -15,14 +15,18 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
+	"github.com/leasedhq/leased/internal/service/gateway/vet"
 )
 
-const scope = "github.com/leasedhq/leased/gateway"
+const (
+	scope        = "github.com/leasedhq/leased/gateway"
+	warningBurst = 50
+)
 
 // observer reports on connections and commands. Its labels come from fixed lists, and it records no document.
 type observer struct {
 	logger      *slog.Logger
-	warnings    rate.Sometimes
+	warnings    *rate.Limiter
 	tracer      trace.Tracer
 	connections metric.Int64UpDownCounter
 	durations   metric.Float64Histogram
@@ -39,28 +43,31 @@ func newObserver(config Config) (*observer, error) {
 	}
 	connections.Add(context.Background(), 0)
 	return &observer{
-		logger: config.Telemetry.Logger, warnings: rate.Sometimes{Interval: time.Second},
+		logger: config.Telemetry.Logger, warnings: rate.NewLimiter(1, warningBurst),
 		tracer: config.Tracers.Tracer(scope), connections: connections, durations: durations,
 	}, nil
 }
 
-// warn logs at most once a second, since strangers can cause it.
+// warn logs one line a second after a burst, since strangers can cause it.
 func (o *observer) warn(message string, arguments ...any) {
-	o.warnings.Do(func() { o.logger.Warn(message, arguments...) })
+	if o.warnings.Allow() {
+		o.logger.Warn(message, arguments...)
+	}
 }
 
 // start begins to time a command. finish reads the request again, once it has been vetted.
-func (o *observer) start(ctx context.Context, r *request) (_ context.Context, finish func(reply bson.Raw)) {
+func (o *observer) start(ctx context.Context, r *request, peer func() string) (_ context.Context, finish func(reply bson.Raw)) {
 	started := time.Now()
 	ctx, span := o.tracer.Start(ctx, "leased.gateway", trace.WithSpanKind(trace.SpanKindServer))
 	return ctx, func(reply bson.Raw) {
 		name, failure := cmp.Or(r.verdict.Name, "other"), protocol.Failure(reply)
 		outcome := outcomeOf(failure)
 		o.durations.Record(ctx, time.Since(started).Seconds(), metric.WithAttributes(attribute.String("command", name), attribute.String("outcome", outcome)))
-		if outcome == "stale" || outcome == "refused" {
-			// A write with w: 0 has no other way to tell of it.
-			o.logger.DebugContext(ctx, "the gateway refused a command", "command", name, "lease", r.tenure.Name,
-				"generation", r.tenure.Generation, "error", failure)
+		// A write with w: 0 has no other way to tell of either.
+		if outcome == "stale" && (r.verdict.Kind == vet.Write || r.verdict.Kind == vet.Finish) {
+			o.warn("stale write refused", "lease", r.tenure.Name, "generation", r.tenure.Generation, "command", name, "peer", peer())
+		} else if outcome == "refused" {
+			o.warn("the gateway refused a command", "lease", r.tenure.Name, "peer", peer(), "error", failure)
 		}
 		if span.IsRecording() {
 			span.SetName("leased.gateway/" + name)

@@ -52,6 +52,12 @@ func TestReadsGiveMongoDBsAnswers(t *testing.T) {
 		}
 	}
 	must(t, fenced.RunCommand(t.Context(), parse(t, `{"explain": {"delete": "rows", "deletes": [{"q": {}, "limit": 0}]}}`)).Err())
+	for _, text := range []string{
+		`{"aggregate": "rows", "pipeline": [], "explain": true}`, `{"aggregate": "rows", "pipeline": [{"$indexStats": {}}], "cursor": {}}`,
+		`{"collStats": "rows"}`, `{"dbStats": 1}`, `{"connectionStatus": 1}`,
+	} {
+		must(t, fenced.RunCommand(t.Context(), parse(t, text)).Err())
+	}
 	snapshot := fenced.Collection("rows", options.Collection().SetReadConcern(readconcern.Snapshot()))
 	if found := count(t, snapshot, bson.M{}); found != 5 {
 		t.Errorf("found %d rows after an explained delete, want 5", found)

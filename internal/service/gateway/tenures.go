@@ -136,7 +136,7 @@ func isStale(err error) bool {
 	return ok && failure.Code == protocol.StaleGeneration
 }
 
-// patiently repeats a call to the service's own collections through an election.
+// patiently repeats a call that is safe to repeat through an election.
 func patiently[Result any](ctx context.Context, call func(context.Context) (Result, error)) (Result, error) {
 	pauses := &backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: 250 * time.Millisecond}
 	return backoff.Retry(ctx, func() (Result, error) { return call(ctx) }, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(upstream.Patience))
@@ -148,17 +148,20 @@ func (g *Gateway) tidy(ctx context.Context) {
 	defer often.Stop()
 	defer seldom.Stop()
 	for {
+		var due []*tenureState
 		step := g.dropIfEnded
 		select {
 		case <-ctx.Done():
 			return
 		case <-often.C:
+			due = slices.DeleteFunc(g.tenures.all(), func(state *tenureState) bool { return g.seemsCurrent(state.tenure) })
 		case <-seldom.C:
+			due = g.tenures.all()
 			step = g.dropIdle
 		}
 		var steps errgroup.Group
 		steps.SetLimit(maxTidying)
-		for _, state := range g.tenures.all() {
+		for _, state := range due {
 			steps.Go(func() error {
 				step(ctx, state)
 				return nil
@@ -169,7 +172,7 @@ func (g *Gateway) tidy(ctx context.Context) {
 }
 
 func (g *Gateway) dropIfEnded(ctx context.Context, state *tenureState) {
-	if _, err := g.admit(ctx, state.tenure); isStale(err) {
+	if err := g.check(ctx, state.tenure); isStale(err) {
 		g.tenures.remove(state.tenure)
 		state.end(err)
 		g.closeCursors(ctx, state.cursors.takeIdle(0))

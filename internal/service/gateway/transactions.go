@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,6 +14,9 @@ import (
 
 // endingPause is how often a transaction that is held back looks whether the tenure's end is over.
 const endingPause = 5 * time.Millisecond
+
+// errCommitKilled is an unknown outcome: a commit that was killed may have taken effect. Asking again tells.
+var errCommitKilled = errors.New("the commit was interrupted")
 
 // transact passes on one statement of a user's transaction.
 func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
@@ -36,7 +40,7 @@ func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	return g.explainAbort(ctx, r, document)
+	return g.explainAbort(ctx, r.tenure, document)
 }
 
 func (g *Gateway) statement(ctx context.Context, r *request, state *tenureState, changes []protocol.Change) (bson.Raw, error) {
@@ -89,33 +93,39 @@ func (g *Gateway) begin(ctx context.Context, r *request, state *tenureState) err
 // finishTransaction passes on a commit or an abort, also after the tenure: a commit
 // that is sent again must get its first answer, and only MongoDB knows that.
 func (g *Gateway) finishTransaction(ctx context.Context, r *request) (bson.Raw, error) {
-	reply, err := g.upstream.Repeat(ctx, r.transactionRoute(), r.outgoing(durable(r.command)))
-	if err != nil || r.command.Name == "abortTransaction" {
+	command := r.outgoing(durable(r.command))
+	if r.command.Name == "abortTransaction" {
+		reply, err := g.upstream.Repeat(ctx, r.transactionRoute(), command)
 		return reply.Document, err
 	}
-	// A commit that was killed may have taken effect. Asking again tells.
-	if failure := protocol.Failure(reply.Document); failure != nil && failure.Code == protocol.Interrupted || interruptedWait(reply.Document) {
-		if reply, err = g.upstream.Repeat(ctx, r.transactionRoute(), r.outgoing(durable(r.command))); err != nil {
-			return nil, err
+	reply, err := patiently(ctx, func(ctx context.Context) (bson.Raw, error) {
+		reply, err := g.upstream.Repeat(ctx, r.transactionRoute(), command)
+		if err == nil && interrupted(reply.Document) {
+			err = errCommitKilled
 		}
+		return reply.Document, err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return g.explainAbort(ctx, r, reply.Document)
+	return g.explainAbort(ctx, r.tenure, reply)
 }
 
-func interruptedWait(reply bson.Raw) bool {
-	code, _ := reply.Lookup("writeConcernError", "code").Int32OK()
-	return code == protocol.Interrupted.Number
+func interrupted(reply bson.Raw) bool {
+	own, _ := reply.Lookup("code").Int32OK()
+	waiting, _ := reply.Lookup("writeConcernError", "code").Int32OK()
+	return own == protocol.Interrupted.Number || waiting == protocol.Interrupted.Number
 }
 
 // explainAbort turns a reply that says that the transaction was aborted into StaleGeneration, if the tenure has ended.
-func (g *Gateway) explainAbort(ctx context.Context, r *request, reply bson.Raw) (bson.Raw, error) {
+func (g *Gateway) explainAbort(ctx context.Context, tenure Tenure, reply bson.Raw) (bson.Raw, error) {
 	failure := protocol.Failure(reply)
 	// With a writeConcernError, the abort itself could be rolled back.
 	if failure == nil || !reply.Lookup("writeConcernError").IsZero() {
 		return reply, nil
 	}
-	if failure.Code == protocol.NoSuchTransaction || failure.Code == protocol.Interrupted && r.verdict.Kind != vet.Finish {
-		return reply, g.staleOr(ctx, r.tenure, nil)
+	if failure.Code == protocol.NoSuchTransaction || failure.Code == protocol.Interrupted {
+		return reply, g.staleOr(ctx, tenure, nil)
 	}
 	return reply, nil
 }

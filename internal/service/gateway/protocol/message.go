@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"net"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -159,10 +158,10 @@ func parseQuery(rest []byte) (bson.Raw, error) {
 	return query, nil
 }
 
-// Reply frames the answer to a request, without copying it.
-func (r Request) Reply(document bson.Raw) net.Buffers {
+// Reply frames the answer to a request.
+func (r Request) Reply(document bson.Raw) []byte {
 	var start int32
-	head := make([]byte, 0, 40)
+	head := make([]byte, 0, 40+len(document))
 	if r.Legacy {
 		start, head = wiremessage.AppendHeaderStart(head, wiremessage.NextRequestID(), r.ID, wiremessage.OpReply)
 		head = wiremessage.AppendReplyFlags(head, 0)
@@ -172,7 +171,7 @@ func (r Request) Reply(document bson.Raw) net.Buffers {
 	} else {
 		start, head = appendMessageStart(head, r.ID)
 	}
-	return net.Buffers{bsoncore.UpdateLength(head, start, int32(len(head)+len(document))), document}
+	return append(bsoncore.UpdateLength(head, start, int32(len(head)+len(document))), document...)
 }
 
 // Message frames a command for MongoDB. Its Body must hold $db.
