@@ -51,6 +51,9 @@ func (g *Gateway) getMore(ctx context.Context, r *request, state *tenureState) (
 	}
 	reply, err := g.upstream.Run(ctx, upstream.Route{Server: open.server}, r.outgoing())
 	if err != nil {
+		// A batch may be lost, which the next getMore would skip in silence. MongoDB also goes on waiting for one.
+		state.cursors.take(id)
+		g.closeCursors(ctx, []cursor{open})
 		return nil, err
 	}
 	// A cursor may outlive an error, such as being asked for in another session.
