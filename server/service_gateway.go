@@ -90,7 +90,7 @@ func (i *instance) openGateway(ctx context.Context, reads access.ReadPolicy) (*g
 	}
 	return gateway.Open(ctx, gateway.Config{
 		MongoURI: i.config.MongoURI, Database: s.database, WritePolicy: s.policy, ReadPolicy: reads, Gate: i.gate,
-		Store: s.store, Leases: s.leases,
+		Store: s.store, Leases: s.leases, Budget: s.budget,
 		Telemetry: s.telemetry, Meters: i.config.MeterProvider, Tracers: i.config.TracerProvider,
 	})
 }

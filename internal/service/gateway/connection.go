@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,6 +27,10 @@ const (
 	strangerTimeout = 2 * time.Minute
 	// transferTimeout bounds how long a slow or frozen peer keeps a message in memory.
 	transferTimeout = 30 * time.Second
+	// stallTimeout is how long stallBytes of a message may take. A holder that freezes
+	// while it sends must soon give its part of the budget to its successor.
+	stallTimeout = 3 * time.Second
+	stallBytes   = 256 << 10
 	// unreadDelay is how long a reply may take to send before it counts towards maxUnreadBytes.
 	unreadDelay = time.Second
 	// maxUnreadBytes is 16 of the largest batches.
@@ -99,24 +104,54 @@ func (c *connection) awaitMessage(accepting context.Context, idleTimeout time.Du
 
 // exchange reads one message and answers it.
 func (c *connection) exchange(ctx context.Context, length int) error {
-	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
-	message := make([]byte, length)
-	if _, err := io.ReadFull(c.reader, message); err != nil {
+	reply, err := c.handle(ctx, length)
+	if err != nil || reply == nil {
 		return err
+	}
+	return c.send(reply)
+}
+
+// handle returns the reply to the next message, or nil if that wants none.
+func (c *connection) handle(ctx context.Context, length int) ([]byte, error) {
+	// Small messages are bounded by the count of connections. So a commit never waits
+	// for room, and a change stream holds none while it waits.
+	if length > smallBytes {
+		// Until the message has been read there is no command to refuse, so it waits in the socket.
+		release, err := patiently(ctx, func(ctx context.Context) (func(), error) { return c.gateway.config.Budget.TakeMessage(ctx, length) })
+		if err != nil {
+			c.gateway.observer.warn("the gateway has no memory for a message", "peer", c.peer(), "bytes", length)
+			return nil, err
+		}
+		defer release()
+	}
+	message, err := c.receive(length)
+	if err != nil {
+		return nil, err
 	}
 	request, err := protocol.Parse(message)
 	var reply bson.Raw
 	if failure, ok := errors.AsType[*protocol.Error](err); ok {
 		reply = failure.Reply()
 	} else if err != nil {
-		return err
+		return nil, err
 	} else {
 		reply = c.answer(ctx, request)
 	}
 	if request.Silent {
-		return nil
+		return nil, nil
 	}
-	return c.send(request.Reply(reply))
+	return request.Reply(reply), nil
+}
+
+func (c *connection) receive(length int) ([]byte, error) {
+	message, start := make([]byte, length), time.Now()
+	for chunk := range slices.Chunk(message, stallBytes) {
+		_ = c.socket.SetDeadline(time.Now().Add(min(stallTimeout, transferTimeout-time.Since(start))))
+		if _, err := io.ReadFull(c.reader, chunk); err != nil {
+			return nil, err
+		}
+	}
+	return message, nil
 }
 
 // send writes a reply. A reply's size is not known until it has been read from MongoDB, so

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -86,6 +87,24 @@ func TestABadMessageHarmsOnlyItsOwnConnection(t *testing.T) {
 		t.Errorf("a deep filter gave %s", reply)
 	}
 	bystander.want(succeeds, "admin", ping)
+}
+
+func TestAHolderThatFreezesWhileItSendsGivesItsMemoryBack(t *testing.T) {
+	t.Parallel()
+	instance := gatewaytest.Start(t)
+	held := instance.Acquire("job")
+	frozen, waiting := logIn(t, instance, held), logIn(t, instance, held)
+	// This much is more than a socket's buffers, so the gateway is reading it, and has given it all its room.
+	start := binary.LittleEndian.AppendUint32(nil, protocol.MaxMessageBytes)
+	must(t, errorOf(frozen.Write(append(start, make([]byte, 32<<20)...))))
+
+	large := protocol.Document(protocol.Set("find", "rows"), protocol.Set("filter", bson.M{"a": make([]byte, 1<<20)}))
+	if failure := protocol.Failure(waiting.run(instance.Data, large)); failure != nil {
+		t.Fatal(failure)
+	}
+	// The large message had to wait until the frozen one was given up.
+	must(t, frozen.SetDeadline(time.Now().Add(time.Second)))
+	frozen.wantClosed()
 }
 
 func TestUnreadRepliesAreBounded(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/service/coordinator"
 	"github.com/leasedhq/leased/internal/service/gateway/upstream"
 	"github.com/leasedhq/leased/internal/service/telemetry"
@@ -39,6 +40,7 @@ type Config struct {
 	Store  *mongodb.Store
 	Leases *coordinator.Coordinator
 	Writes Writes
+	Budget *budget.Budget
 
 	Telemetry *telemetry.Recorder
 	Meters    metric.MeterProvider
