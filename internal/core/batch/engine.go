@@ -137,6 +137,15 @@ func (e *Engine[T]) Remove(now time.Time, lease string, value T) bool {
 	return false
 }
 
+// Backlog is how many requests of an isolated lease are waiting. It is zero for any other lease.
+func (e *Engine[T]) Backlog(lease string) int {
+	owner := e.accounts[lease]
+	if owner == nil || owner.maxLeases == 0 {
+		return 0
+	}
+	return owner.waiting()
+}
+
 // Reset returns to full groups. What was slow before an election was the wait for
 // a primary, and after one every renewal is due.
 func (e *Engine[T]) Reset(now time.Time) {

@@ -20,6 +20,10 @@ const (
 	// largeWeight is past where a write would take much of a group's time.
 	largeWeight = writeCapacity / 4
 
+	// maxBacklog keeps a lease in trouble from filling the instance's memory for writes,
+	// which has room for about four times as many.
+	maxBacklog = 1024
+
 	// drainPause is how often a held-back write looks whether its tenure has ended.
 	drainPause = 10 * time.Millisecond
 )
@@ -83,6 +87,10 @@ type copies map[store.RequestKey][]*Write
 func (w *Write) Key() store.RequestKey { return store.RequestKey{Name: w.Name, RequestID: w.RequestID} }
 
 func (w *Write) apply(m *Machine) {
+	if m.writes.Backlog(w.Name) >= maxBacklog {
+		m.answerWrite(w, Answer{Err: &Overloaded{"writes waiting behind this lease's failing, blocked or slow ones", retryAfter}})
+		return
+	}
 	w.timer.fire = func() { m.stopQueueing(w) }
 	if w.RequestID != "" {
 		m.copies[w.Key()] = append(m.copies[w.Key()], w)

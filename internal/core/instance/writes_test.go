@@ -110,6 +110,21 @@ func TestEachWaitingWriteIsToldTheTrueCause(t *testing.T) {
 	s.want(`unblock ""`, "running: too many writes ahead of this one", "isolated blocked(refusal)", "blocked: write_timeout")
 }
 
+func TestALeaseInTroubleHasABoundedBacklog(t *testing.T) {
+	s := writing(t)
+	s.write("bad", "a", "id")
+	s.finishWrites(failure(store.Rejected), duplicate)
+	s.write("neighbour", "b", "")
+	s.want("shared bad", "isolated bad(refusal)", "shared neighbour")
+	for range maxBacklog {
+		s.write("waiting", "a", "")
+		s.write("waiting", "b", "")
+	}
+	s.write("one more", "a", "")
+	s.write("one more of the neighbour", "b", "")
+	s.want("one more: too many writes waiting behind this lease's failing, blocked or slow ones")
+}
+
 func TestCopiesOfARequestRunOneAfterAnother(t *testing.T) {
 	s := writing(t)
 	first := s.write("first", "a", "id")
