@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(TOOLS)/bin:$(CURDIR)/.tools/bin:$(PATH)
 # it reports files of another one, without their nolint and generated-code marks.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
-.PHONY: test integration faults generate lint api tools
+.PHONY: test integration faults simulate generate lint api tools
 
 test:
 	go test ./...
@@ -18,6 +18,11 @@ integration:
 # Over half an hour. Pass flags as in: make faults FLAGS='-seed 7 -mongodb 7.0.34'
 faults:
 	go test -tags faults -count=1 -timeout 2h -v ./internal/testing/faults -long $(FLAGS)
+
+# A campaign of simulated runs, and the bugs planted in the simulation. Pass flags as in: make simulate FLAGS='-seed 5000'
+simulate:
+	go run ./internal/testing/simulation/simulate -operations 10000000 -faults 10000 -workers 2 $(FLAGS)
+	go test -tags faults -count=1 -timeout 30m -v ./internal/testing/simulation -run Planted
 
 generate:
 	buf generate

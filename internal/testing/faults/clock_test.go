@@ -13,6 +13,7 @@ import (
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/testing/history"
+	"github.com/leasedhq/leased/internal/testing/overlay"
 )
 
 func TestSteppingMongoDBsClockEndsNoTenureEarlyOrLate(t *testing.T) {
@@ -57,8 +58,8 @@ func TestSlowSteppingAnInstancesClockEndsNoTenureEarlyOrLate(t *testing.T) {
 	t.Parallel()
 	source := filepath.Join(execute(t, "go", "env", "GOROOT"), "src", "time")
 	const reading = "func Now() Time {\n\tsec, nsec, mono := runtimeNow()\n"
-	program := buildPatched(t,
-		[]patch{{filepath.Join(source, "time.go"), reading, reading + "\tsec += *wallStep\n"}},
+	program := overlay.Build(t, "cmd/leased",
+		[]overlay.Patch{{File: filepath.Join(source, "time.go"), Old: reading, New: reading + "\tsec += *wallStep\n"}},
 		map[string]string{filepath.Join(source, "stepclock.go"): "testdata/stepclock.go.txt"})
 	setStep(t, program+".step", 0)
 	// An instance on a true clock would expire the dead lease in this one's place.

@@ -6,6 +6,8 @@ import (
 	"context"
 	"flag"
 	"os"
+	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,4 +64,14 @@ func each(t *testing.T, count int, work func(int) error) {
 		group.Go(func() error { return work(i) })
 	}
 	must(t, group.Wait())
+}
+
+// execute runs a program to its successful end, and returns what it printed.
+func execute(t *testing.T, program string, arguments ...string) string {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), program, arguments...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %s: %v\n%s", program, arguments[0], err, output)
+	}
+	return strings.TrimSpace(string(output))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/testing/history"
+	"github.com/leasedhq/leased/internal/testing/overlay"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
@@ -18,25 +19,25 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 	t.Parallel()
 	for _, bug := range []struct {
 		name     string
-		plant    patch
+		plant    overlay.Patch
 		schedule func(*run)
 		caughtBy []string
 	}{
 		{
 			"a fence update that changes nothing",
-			patch{"internal/store/mongodb/fences.go", `number(locksField, 1)`, `number(locksField, 0)`},
+			overlay.Patch{File: "internal/store/mongodb/fences.go", Old: `number(locksField, 1)`, New: `number(locksField, 0)`},
 			func(r *run) { r.lateCommit("late", r.instances[0]) },
 			[]string{"G3 fenced", "linearizable"},
 		},
 		{
 			"no receipts",
-			patch{"internal/store/mongodb/records.go", "id := key(receipt.Name, receipt.RequestID)", "id := key(receipt.Name, bson.NewObjectID().Hex())"},
+			overlay.Patch{File: "internal/store/mongodb/records.go", Old: "id := key(receipt.Name, receipt.RequestID)", New: "id := key(receipt.Name, bson.NewObjectID().Hex())"},
 			func(r *run) { r.retryAfterLostReply(r.expect(history.Done, r.acquire("retried", time.Minute, 0))) },
 			[]string{"G4 idempotent"},
 		},
 		{
 			"an expiry that ignores renewals",
-			patch{"internal/core/lease/tenure.go", "if l.Countdown != c.State.Countdown() {", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"},
+			overlay.Patch{File: "internal/core/lease/tenure.go", Old: "if l.Countdown != c.State.Countdown() {", New: "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"},
 			(*run).renewUnseen,
 			[]string{"G6 monotonic"},
 		},
@@ -44,7 +45,7 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 		t.Run(bug.name, func(t *testing.T) {
 			t.Parallel()
 			t.Run("planted", func(t *testing.T) {
-				program := buildPatched(t, []patch{bug.plant}, nil)
+				program := overlay.Build(t, "cmd/leased", []overlay.Patch{bug.plant}, nil)
 				r := record(startClusterOf(oneMember(t), program, program))
 				bug.schedule(r)
 				_, verdicts := r.judge()

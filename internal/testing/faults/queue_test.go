@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/leasedhq/leased/internal/testing/history"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 func TestWaitersOnThreeInstancesAreServedInArrivalOrder(t *testing.T) {
@@ -65,5 +68,42 @@ func TestWaitersOnThreeInstancesAreServedInArrivalOrder(t *testing.T) {
 			t.Fatalf("a latecomer got %v, with the last waiter at generation %d", &tenure, last.Generation)
 		}
 	}
+	r.verify()
+}
+
+func TestSixDeadInstancesWaitersDelayAHandOffByThreeSecondsInAllAndLeaveTheQueue(t *testing.T) {
+	t.Parallel()
+	const name, dying, patient = "bereaved", 6, 5 * time.Minute
+	r := record(startClusterOf(oneMember(t), slices.Repeat([]string{testbed.Build(t, "cmd/leased")}, 1+dying)...))
+	holder := r.expect(history.Done, r.acquire(name, time.Hour, 0))
+	join := func(instance int) history.Call {
+		request := on(instance, r.acquire(name, time.Hour, patient))
+		r.launch(request)
+		r.await("a waiter to be queued", func() bool { return slices.Contains(r.insist(r.under(holder, history.Get)).Queue, request.Request) })
+		return request
+	}
+	for i := range dying {
+		join(1 + i)
+	}
+	survivor := join(0)
+
+	for i := 1; i <= dying; i++ {
+		r.disturbAs(history.Disturbance{What: killInstance, Instance: i, Dead: true}, r.instances[i].Kill)
+	}
+	handOff := r.stopwatch()
+	r.expect(history.Done, r.under(holder, history.Release))
+	r.await("the next grant", func() bool { return r.insist(r.under(holder, history.Get)).Generation > holder.Generation })
+	handOff("the hand-off", isolation)
+	if got := r.expect(history.Done, survivor); got.Generation != holder.Generation+1 {
+		t.Errorf("the survivor got %v", &got)
+	}
+
+	// Get lists no vacant place, so only the stored queue shows that they are gone.
+	leaving := r.stopwatch()
+	r.await("the dead waiters' places to be given up", func() bool {
+		queued, err := r.client.Database(ownDatabase).Collection("leases").CountDocuments(t.Context(), bson.M{"_id": name, "queue.0": bson.M{"$exists": true}})
+		return err == nil && queued == 0
+	})
+	leaving("giving up the places", 10*time.Second+slack)
 	r.verify()
 }

@@ -63,12 +63,15 @@ func (r *run) record(change func(*history.History)) {
 // disturb marks the span in which a fault is at work, and the time after it in
 // which the instances may still be finding their way back.
 func (r *run) disturb(what string, instance int, fault func()) {
-	from := r.now()
+	r.disturbAs(history.Disturbance{What: what, Instance: instance}, fault)
+}
+
+func (r *run) disturbAs(disturbance history.Disturbance, fault func()) {
+	disturbance.From = r.now()
 	fault()
 	const aftermath = 3 * time.Second
-	r.record(func(h *history.History) {
-		h.Disturbances = append(h.Disturbances, history.Disturbance{What: what, Instance: instance, From: from, To: r.now() + aftermath})
-	})
+	disturbance.To = r.now() + aftermath
+	r.record(func(h *history.History) { h.Disturbances = append(h.Disturbances, disturbance) })
 }
 
 // probe writes straight to MongoDB at a steady pace. A slow round means that MongoDB

@@ -18,17 +18,23 @@ type fault[Target any] struct {
 	inject func(Target) (mend func())
 }
 
+// G7 is judged during these faults too.
+const (
+	killInstance   = "kill an instance"
+	freezeInstance = "freeze an instance"
+)
+
 func instanceFaults() []fault[*instance] {
 	onLink := func(r rule) func(*instance) func() {
 		return func(i *instance) func() { i.link.impose(r); return i.link.heal }
 	}
 	return []fault[*instance]{
-		{"kill an instance", func(i *instance) func() { i.Kill(); return i.start }},
+		{killInstance, func(i *instance) func() { i.Kill(); return i.start }},
 		{"stop an instance", func(i *instance) func() {
 			i.Signal(syscall.SIGTERM)
 			return func() { i.Wait(); i.start() }
 		}},
-		{"freeze an instance", func(i *instance) func() { i.Freeze(); return i.Thaw }},
+		{freezeInstance, func(i *instance) func() { i.Freeze(); return i.Thaw }},
 		{"cut an instance from its callers", func(i *instance) func() { i.front.Cut(); return i.front.Heal }},
 		{"drop an instance's replies", func(i *instance) func() { i.front.DropReplies(); return i.front.Heal }},
 		{"deliver callers' requests late", func(i *instance) func() { i.front.HoldRequests(); return i.front.Heal }},
@@ -114,7 +120,8 @@ func (r *run) sabotageInstances(ctx context.Context, d dice) {
 		if r.instances[target].Exited() {
 			r.t.Errorf("instance %d exited by itself", target)
 		}
-		r.disturb(fault.name, target, func() {
+		dead := fault.name == killInstance || fault.name == freezeInstance
+		r.disturbAs(history.Disturbance{What: fault.name, Instance: target, Dead: dead}, func() {
 			mend := fault.inject(r.instances[target])
 			pause(ctx, lasts)
 			mend()

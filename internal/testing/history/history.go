@@ -42,6 +42,8 @@ const (
 	Lost         Outcome = "lost"
 	Unmet        Outcome = "expectation failed"
 	TimedOut     Outcome = "write timed out"
+	Rejected     Outcome = "write rejected"
+	Displaced    Outcome = "displaced from the queue"
 	JobCompleted Outcome = "job completed"
 	Unexpected   Outcome = "unexpected"
 )
@@ -54,6 +56,8 @@ type Call struct {
 	// Request is the request id of an Acquire or a Write. An Acquire also uses it
 	// as its holder label, which ties every tenure to the request that won it.
 	Request string
+	// Shared is the request id of an Acquire with a nonce. Its Request then names the two together.
+	Shared string
 	// Generation is the one offered or, for Acquire and Get, the one in the answer.
 	Generation int64
 
@@ -63,6 +67,8 @@ type Call struct {
 	// Count is how many writes a Read found or a Conditional write requires.
 	Count       int
 	Conditional bool
+	// Slow marks a Write whose own statements take long.
+	Slow bool
 
 	Sent, Answered time.Duration
 	Outcome        Outcome
@@ -141,6 +147,8 @@ type Disturbance struct {
 	What     string
 	Instance int
 	From, To time.Duration
+	// Dead says that the instance was killed or frozen at From.
+	Dead bool
 }
 
 // History is a whole run.
@@ -153,6 +161,16 @@ type History struct {
 	Disturbances []Disturbance
 	// Slack is added to every bound on lateness. No bound on earliness has any.
 	Slack time.Duration
+	// Drift is the fraction by which an instance's clock may run faster or slower than the recorder's.
+	Drift float64
+}
+
+// shortest and longest bound how long an instance takes to time a duration.
+func (h *History) shortest(d time.Duration) time.Duration {
+	return time.Duration(float64(d) / (1 + h.Drift))
+}
+func (h *History) longest(d time.Duration) time.Duration {
+	return time.Duration(float64(d) / (1 - h.Drift))
 }
 
 // Verdict is one checker's finding.

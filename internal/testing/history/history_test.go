@@ -1,6 +1,7 @@
 package history
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -84,6 +85,16 @@ func (s *sample) postpone(from, by int) {
 	}
 }
 
+// loseWaiters has six other instances die, each with a waiter, just before the first release.
+func (s *sample) loseWaiters() {
+	s.call("acquire b").Wait = time.Minute
+	for i := 1; i <= 6; i++ {
+		request := fmt.Sprint("dead", i)
+		s.add(request, 50, 180, Call{Kind: Acquire, Instance: i, Request: request, TTL: time.Second, Wait: time.Minute, Outcome: Unknown})
+		s.Disturbances = append(s.Disturbances, Disturbance{Instance: i, From: 180 * ms, To: time.Minute, Dead: true})
+	}
+}
+
 func (s *sample) dropEvents(from, to int) { s.Watchers[0] = slices.Delete(s.Watchers[0], from, to) }
 
 func (s *sample) judge(t *testing.T, directory string) []Verdict {
@@ -109,6 +120,14 @@ func TestGoodHistoriesPassEveryChecker(t *testing.T) {
 		"a late expiry during a failover": func(s *sample) {
 			s.postpone(1400, 2000)
 			s.Disturbances = []Disturbance{{Instance: Everything, From: 1000 * ms, To: 3000 * ms}}
+		},
+		"a hand-off 2.9 s late behind dead instances' waiters": func(s *sample) {
+			s.postpone(205, 2900)
+			s.loseWaiters()
+		},
+		"an early expiry by a fast clock": func(s *sample) {
+			s.add("late renewal", 440, 450, Call{Kind: Renew, Generation: 2, Outcome: Done})
+			s.Drift = 0.04
 		},
 		"a slow call to a frozen instance": func(s *sample) {
 			s.add("slow", 2000, 9000, Call{Kind: Check, Instance: 1, Generation: 4, Outcome: Unknown})
@@ -157,6 +176,7 @@ func TestEachCheckerCatchesItsViolations(t *testing.T) {
 		{"G6", "nobody sent", func(s *sample) { s.Tenures[name][2].Request = "stranger" }},
 		{"G7", "should have lapsed", func(s *sample) { s.postpone(1400, 2000) }},
 		{"G7", "still had no grant", func(s *sample) { s.postpone(205, 2000) }},
+		{"G7", "still had no grant 3s later", func(s *sample) { s.postpone(205, 3100); s.loseWaiters() }},
 		{"G8", "served first", func(s *sample) {
 			s.Tenures[name][1].Request, s.Tenures[name][2].Request = "c", "b"
 			s.call("acquire b").Generation, s.call("acquire c").Generation = 4, 2

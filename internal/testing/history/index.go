@@ -18,6 +18,8 @@ type lease struct {
 	// calls are in the order of sending, and so are the attempts of each request.
 	calls    []*Call
 	requests map[string][]*Call
+	// sharers are the calls that have each Shared id.
+	sharers map[string][]*Call
 	// tenures are in the order of their generations.
 	tenures []*tenure
 	ledger  Ledger
@@ -98,15 +100,19 @@ func splitWatch(events []Event, byName map[string]*lease) {
 func (l *lease) indexCalls() {
 	slices.SortStableFunc(l.calls, func(a, b *Call) int { return cmp.Compare(a.Sent, b.Sent) })
 	l.requests = map[string][]*Call{}
+	l.sharers = map[string][]*Call{}
 	var horizon, longest time.Duration
 	for _, call := range l.calls {
 		horizon, longest = max(horizon, call.Answered), max(longest, call.TTL+call.LockDelay)
 		if call.Request != "" {
 			l.requests[call.Request] = append(l.requests[call.Request], call)
 		}
+		if call.Shared != "" {
+			l.sharers[call.Shared] = append(l.sharers[call.Shared], call)
+		}
 	}
 	for _, disturbance := range l.history.Disturbances {
-		if disturbance.To >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+takeover+l.history.Slack) {
+		if disturbance.To >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+isolation+l.history.Slack) {
 			l.disturbances = append(l.disturbances, disturbance)
 		}
 	}
@@ -128,6 +134,13 @@ func (l *lease) indexTenures() {
 	for _, call := range l.calls {
 		if t := l.tenure(call.Generation); t != nil {
 			t.noteCall(call)
+		}
+	}
+	for _, t := range l.tenures {
+		// A takeover by another nonce is a forced revoke.
+		if rival := l.rival(t.request); rival != nil {
+			t.revoked = min(t.revoked, rival.Sent)
+			t.forced = min(t.forced, rival.Sent)
 		}
 	}
 	for _, segments := range l.watches {
@@ -191,6 +204,9 @@ func (c *Call) showsEnded() bool {
 // asOf is the earliest moment that an answer may describe. A replayed write or
 // refusal repeats the first answer; a replayed grant describes the present.
 func (l *lease) asOf(call *Call) time.Duration {
+	if call.Shared != "" && !granted(call) {
+		return l.sharers[call.Shared][0].Sent
+	}
 	if call.Kind == Write || call.Kind == Acquire && !granted(call) {
 		return l.first(call.Request).Sent
 	}
@@ -200,6 +216,19 @@ func (l *lease) asOf(call *Call) time.Duration {
 func (l *lease) first(request string) *Call {
 	if attempts := l.requests[request]; len(attempts) > 0 {
 		return attempts[0]
+	}
+	return nil
+}
+
+// rival is the first call with the same request id and another nonce, or nil.
+func (l *lease) rival(call *Call) *Call {
+	if call == nil {
+		return nil
+	}
+	for _, other := range l.sharers[call.Shared] {
+		if other.Request != call.Request {
+			return other
+		}
 	}
 	return nil
 }
@@ -241,8 +270,8 @@ func (l *lease) calm(from, to time.Duration) bool {
 }
 
 // healthy reports whether MongoDB and the call's own instance were well throughout it.
-func (l *lease) healthy(call *Call) bool {
-	return l.disturbed(call.Sent, call.Answered, func(d Disturbance) bool {
-		return d.Instance == Everything || d.Instance == call.Instance
-	}) == 0
+func (l *lease) healthy(call *Call) bool { return l.well(call.Instance, call.Sent, call.Answered) }
+
+func (l *lease) well(instance int, from, to time.Duration) bool {
+	return l.disturbed(from, to, func(d Disturbance) bool { return d.Instance == Everything || d.Instance == instance }) == 0
 }

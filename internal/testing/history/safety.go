@@ -127,8 +127,8 @@ func monotonic(l *lease, f *findings) {
 			f.require(false, "generation %d went to %q, which nobody sent", t.Generation, t.Request)
 			continue
 		}
-		lapse := t.trusted + t.request.TTL
-		earliest, free := lapse, lapse+t.request.LockDelay
+		lapse := t.trusted + l.history.shortest(t.request.TTL)
+		earliest, free := lapse, lapse+l.history.shortest(t.request.LockDelay)
 		switch t.Reason {
 		case Released:
 			earliest = t.released

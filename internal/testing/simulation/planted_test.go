@@ -1,0 +1,84 @@
+//go:build faults
+
+package simulation
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/leasedhq/leased/internal/testing/overlay"
+)
+
+// No bug has a schedule of its own: the ordinary seeds must bring it out, and the named checker must see it.
+func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
+	const core, service = "internal/core/", "internal/service/"
+	bugs := []struct{ name, checker, file, old, new string }{
+		{
+			"a countdown that runs 2% short", "G6 monotonic", core + "instance/deadlines.go",
+			"start.Add(countdown.Length)", "start.Add(countdown.Length*98/100)",
+		},
+		{
+			"an answer from the mirror alone", "G1 exclusive", core + "instance/plan.go",
+			"vouched := read || s.change.Writes()", "vouched := true",
+		},
+		{
+			"an expiry 100 ms late", "G7 prompt", core + "instance/deadlines.go",
+			"start.Add(countdown.Length)", "start.Add(countdown.Length+100*time.Millisecond)",
+		},
+		{
+			"dead instances' waiters passed over one by one", "G7 prompt", core + "instance/deadlines.go",
+			"if len(e.silent.seen) > 0 {", "if false {",
+		},
+		{
+			"an expiry that ignores renewals", "G6 monotonic", core + "lease/tenure.go",
+			"if l.Countdown != c.State.Countdown() {", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {",
+		},
+		{
+			"an end that leaves the fence open", "G3 fenced", core + "lease/change.go",
+			"return c.Before.FenceOpen && !c.State.Current(c.Before.Generation)", "return false",
+		},
+		{
+			"no receipt for a write that applied", "G4 idempotent", service + "writer/writer.go",
+			`if w.RequestID != "" || w.Refusal != nil {`, "if w.Refusal != nil {",
+		},
+		{
+			"an unknown commit taken for a success", "G5 durable", service + "writer/writer.go",
+			"\treturn done\n", "\tif store.Classify(done.Err) == store.Unknown {\n\t\tdone.Err = nil\n\t}\n\treturn done\n",
+		},
+		{
+			"a newcomer at the head of the queue", "G8 fair", core + "lease/acquire.go",
+			"state.Queue = append(state.Queue, Waiter{", "state.Queue = slices.Insert(state.Queue, 0, Waiter{",
+		},
+		{
+			"a gap that watchers are not told of", "G9 watch", service + "coordinator/stream.go",
+			"\tc.hub.Reset(at)\n", "\tif !afterGap {\n\t\tc.hub.Reset(at)\n\t}\n",
+		},
+		{
+			"orphans left alone", "G10 isolated", core + "instance/conclude.go",
+			`m.effects.Unblock = append(m.effects.Unblock, "")`, "",
+		},
+		{
+			"a write that does not complete its job", "G11 jobs", core + "instance/writes.go",
+			"w.Job = &job", "_ = job",
+		},
+	}
+	if testing.Short() {
+		bugs = bugs[:3]
+	}
+	for _, bug := range bugs {
+		t.Run(bug.name, func(t *testing.T) {
+			t.Parallel()
+			program := overlay.Build(t, "internal/testing/simulation/simulate", []overlay.Patch{{File: bug.file, Old: bug.old, New: bug.new}}, nil)
+			command := exec.CommandContext(t.Context(), program, "-operations", "1000000", "-checker", bug.checker)
+			command.Env = append(os.Environ(), "TMPDIR="+t.TempDir())
+			output, err := command.CombinedOutput()
+			finding, _, _ := strings.Cut(string(output), "\n")
+			if err == nil || !strings.Contains(finding, bug.checker) {
+				t.Fatalf("%s did not catch the bug: %s", bug.checker, output)
+			}
+			t.Log(finding)
+		})
+	}
+}
