@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -38,8 +39,8 @@ type sightings struct {
 	countdown sighting[lease.Countdown]
 	// offer is the place that may claim the lease.
 	offer sighting[place]
-	// vacancy is the revision by which some place had been left, or zero.
-	vacancy sighting[int64]
+	// vacancies are the revisions by which places had been left, oldest first.
+	vacancies []sighting[int64]
 	// silent is the instances that have waiters here but no heartbeat.
 	silent  sighting[[]string]
 	drainAt time.Time
@@ -81,18 +82,23 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 		e.offer = sighting[place]{offer, m.now}
 	}
 
-	leftBy := func(revision int64) bool {
-		return slices.ContainsFunc(state.Queue, func(w lease.Waiter) bool { return !w.Present() && w.LeftAt <= revision })
-	}
-	switch {
-	case leftBy(e.vacancy.seen):
-	case leftBy(state.Revision):
-		e.vacancy = sighting[int64]{state.Revision, m.now}
-	default:
-		e.vacancy = sighting[int64]{}
-	}
-
+	m.noteVacancies(e)
 	m.noteSilentWaiters(e)
+}
+
+// noteVacancies times each vacant place from its own first sight, so that one does not wait for another's sweep.
+func (m *Machine) noteVacancies(e *entry) {
+	oldest, newest := int64(math.MaxInt64), int64(0)
+	for _, waiter := range e.state.Queue {
+		if !waiter.Present() {
+			oldest = min(oldest, waiter.LeftAt)
+			newest = max(newest, waiter.LeftAt)
+		}
+	}
+	e.vacancies = slices.DeleteFunc(e.vacancies, func(v sighting[int64]) bool { return v.seen < oldest })
+	if newest != 0 && (len(e.vacancies) == 0 || e.vacancies[len(e.vacancies)-1].seen < newest) {
+		e.vacancies = append(e.vacancies, sighting[int64]{newest, m.now})
+	}
 }
 
 func (m *Machine) noteSilentWaiters(e *entry) {
@@ -161,8 +167,8 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	if len(e.silent.seen) > 0 {
 		consider(vacate, e.silent.since.Add(m.offset))
 	}
-	if e.vacancy.seen != 0 {
-		consider(sweep, e.vacancy.since.Add(vacancyTime+m.offset))
+	if len(e.vacancies) > 0 {
+		consider(sweep, e.vacancies[0].since.Add(vacancyTime+m.offset))
 	}
 	if e.state.Idle() {
 		consider(evict, e.usedAt.Add(idleTime))
@@ -226,7 +232,7 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 	case vacate:
 		return lease.Vacate{Instances: e.silent.seen}
 	default:
-		return lease.Sweep{Revision: e.vacancy.seen}
+		return lease.Sweep{Revision: e.vacancies[0].seen}
 	}
 }
 

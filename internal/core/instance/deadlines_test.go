@@ -114,6 +114,28 @@ func TestTheWaitersOfDeadInstancesAreSkippedTogetherAndThenDropped(t *testing.T)
 	}
 }
 
+func TestEachVacantPlaceIsKeptForItsOwnTime(t *testing.T) {
+	s := newScript(t)
+	s.hold("job", time.Hour, false)
+	for _, key := range []string{"first", "second"} {
+		s.elsewhere("job", lease.Acquire{Key: key, Digest: []byte(key), Instance: "there", Wait: true}, lease.Leave{Key: key, Instance: "there"})()
+		s.wait(time.Second)
+	}
+	s.wait(vacancyTime - 2*time.Second + maxOffset)
+	s.commit()
+	s.want("isolated job Sweep")
+	if queue := s.state("job").Queue; len(queue) != 1 || queue[0].Key != "second" {
+		t.Fatalf("the queue is %v", queue)
+	}
+
+	s.wait(time.Second)
+	s.want("isolated job Sweep")
+	s.commit()
+	if queue := s.state("job").Queue; len(queue) != 0 {
+		t.Fatalf("the queue is %v", queue)
+	}
+}
+
 func TestALateStreamMakesNoInstanceLookDead(t *testing.T) {
 	s := newScript(t)
 	s.beating = []string{"there", "here"}

@@ -11,6 +11,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/testing/history"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 )
@@ -88,6 +89,8 @@ func TestSixDeadInstancesWaitersDelayAHandOffByThreeSecondsInAllAndLeaveTheQueue
 	survivor := join(0)
 
 	for i := 1; i <= dying; i++ {
+		// Some write one more heartbeat than others, so their places fall vacant at different times.
+		pause(t.Context(), store.HeartbeatInterval/4)
 		r.disturbAs(history.Disturbance{What: killInstance, Instance: i, Dead: true}, r.instances[i].Kill)
 	}
 	handOff := r.stopwatch()
