@@ -11,6 +11,7 @@ import (
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway"
+	"github.com/leasedhq/leased/internal/service/gateway/plain"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -90,7 +91,7 @@ func (i *instance) openGateway(ctx context.Context, reads access.ReadPolicy) (*g
 	}
 	return gateway.Open(ctx, gateway.Config{
 		MongoURI: i.config.MongoURI, Database: s.database, WritePolicy: s.policy, ReadPolicy: reads, Gate: i.gate,
-		Store: s.store, Leases: s.leases, Budget: s.budget,
+		Store: s.store, Leases: s.leases, Writes: plain.Writes{Leases: s.leases}, Budget: s.budget,
 		Telemetry: s.telemetry, Meters: i.config.MeterProvider, Tracers: i.config.TracerProvider,
 	})
 }

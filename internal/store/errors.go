@@ -37,6 +37,10 @@ type Error struct {
 	Index string
 	// Fields are those that a collection's validator objects to.
 	Fields []string
+	// Report is MongoDB's own error document, which can quote stored data. OfCommand
+	// says that it was the whole reply, and not one of a reply's write errors.
+	Report    []byte
+	OfCommand bool
 }
 
 // Culprit is a statement's place among the writes of a transaction.

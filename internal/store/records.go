@@ -24,6 +24,8 @@ const (
 	Update
 	Replace
 	Delete
+	// FindAndModify has all of that command's fields in Settings.
+	FindAndModify
 )
 
 // Statement is one write to one collection. Its bytes go to MongoDB unchanged, so a
@@ -37,10 +39,17 @@ type Statement struct {
 	// if Pipeline is set, an array of stages.
 	Document               bson.Raw
 	Pipeline, Many, Upsert bool
+	// Options are further fields of an update or delete, such as collation and hint.
+	Options bson.Raw
+	// Settings are further fields of the command, such as let. A statement that has
+	// them, even empty ones, is sent as an insert, update or delete and not in a bulkWrite.
+	Settings bson.Raw
 }
 
 // Size is the bytes of its documents.
-func (s *Statement) Size() int { return len(s.Filter) + len(s.Document) }
+func (s *Statement) Size() int {
+	return len(s.Filter) + len(s.Document) + len(s.Options) + len(s.Settings)
+}
 
 // Result is what one statement did.
 type Result struct {
@@ -49,6 +58,15 @@ type Result struct {
 	Modified int64
 	// UpsertedID is empty unless an upsert inserted.
 	UpsertedID bson.RawValue
+	// Reply is MongoDB's whole answer to a FindAndModify.
+	Reply bson.Raw
+}
+
+// Commit is a transaction's place in the database's order.
+type Commit struct {
+	Time Time
+	// ClusterTime is a signed $clusterTime that is no earlier.
+	ClusterTime bson.Raw
 }
 
 // RequestKey identifies a receipt. Acquires and writes share one space of ids for

@@ -106,4 +106,7 @@ type Transaction interface {
 	// PutReceipts inserts receipts, and fails as a Replay if one of them exists. One
 	// without a request id gets an id that nobody will ask for.
 	PutReceipts(receipts []Receipt) error
+
+	// Committed is for after Transact has returned without an error.
+	Committed() Commit
 }

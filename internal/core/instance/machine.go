@@ -19,6 +19,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/core/batch"
 	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 // Why an instance may have no answer, apart from the store's own errors.
@@ -116,6 +117,8 @@ type Answer struct {
 	Outcome lease.Outcome
 	// Response is that of a write that was applied.
 	Response []byte
+	// Commit is that of the transaction that answered a write, if one did.
+	Commit store.Commit
 	// Err leaves it unknown whether the call took effect, unless it is *Overloaded.
 	Err error
 	// Cause is MongoDB's reason for a write's refusal, for the log.

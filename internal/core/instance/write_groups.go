@@ -79,7 +79,8 @@ type WritesDone struct {
 	Group *WriteGroup
 	// Err is nil if it committed. A write's own refusal counts as store.Rejected, and a
 	// refusal from an earlier primary as store.Stale.
-	Err error
+	Err    error
+	Commit store.Commit
 	// Verdicts has one for each write.
 	Verdicts []Verdict
 	// Took is how long its statements ran.
@@ -139,7 +140,7 @@ func (d WritesDone) apply(m *Machine) {
 func (m *Machine) writesCommitted(d WritesDone) batch.Trouble {
 	for i, w := range d.Group.Writes {
 		verdict := &d.Verdicts[i]
-		answer := Answer{Response: verdict.Response, Outcome: lease.Outcome{Refusal: verdict.Refusal}}
+		answer := Answer{Response: verdict.Response, Commit: d.Commit, Outcome: lease.Outcome{Refusal: verdict.Refusal}}
 		if verdict.Refusal == w.Refusal {
 			answer.Cause = w.cause
 		}

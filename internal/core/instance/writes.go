@@ -28,6 +28,9 @@ const (
 	drainPause = 10 * time.Millisecond
 )
 
+// DetailBlocked marks the timeout of a write that was not slow itself, but waited for other transactions.
+const DetailBlocked = "blocked"
+
 // Each place is one part of the fence, so an instance's transactions never meet there.
 func newWriteEngine(random *rand.Rand) *batch.Engine[*Write] {
 	return batch.New[*Write](batch.Config{Places: store.FenceParts, Capacity: writeCapacity, Random: random})
@@ -38,6 +41,8 @@ type Write struct {
 	// The machine sets Job, if CompleteJob asks for it.
 	store.Write
 	CompleteJob bool
+	// Documents is about how many the statements change, if that is more than one each.
+	Documents int
 	// RequestID may be empty. Digest is needed only with one.
 	RequestID string
 	Digest    []byte
@@ -173,7 +178,7 @@ func (m *Machine) queued(w *Write) batch.Request[*Write] {
 	for i := range w.Statements {
 		size += w.Statements[i].Size()
 	}
-	request.Weight = max(minWriteWeight, len(w.Statements), size/weightBytes)
+	request.Weight = max(minWriteWeight, len(w.Statements), w.Documents, size/weightBytes)
 	if w.slow {
 		request.Kind = batch.Slow
 	} else if request.Weight > largeWeight {
@@ -193,7 +198,7 @@ func (m *Machine) stopQueueing(w *Write) {
 	case w.Refusal != nil:
 		m.answerWrite(w, Answer{Err: ErrOtherCopy})
 	default:
-		m.refuse(w, m.timedOut("other transactions held its documents"))
+		m.refuse(w, m.timedOut("other transactions held its documents").With(DetailBlocked, true))
 		m.writes.Retry(m.queued(w))
 	}
 }

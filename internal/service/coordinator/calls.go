@@ -60,11 +60,16 @@ func (c *Coordinator) Acquire(ctx context.Context, name string, request lease.Ac
 // Write applies a write or finds its earlier answer, which is a response or a refusal.
 // Its errors are those of Do.
 func (c *Coordinator) Write(ctx context.Context, write *instance.Write) ([]byte, *lease.Refusal, error) {
-	answer, err := await(ctx, c, c.SubmitWrite, write)
+	answer, err := c.Apply(ctx, write)
 	if answer.Cause != nil {
 		c.telemetry.Logger.Info("MongoDB refused a write", "lease", write.Name, "generation", write.Generation, "error", answer.Cause)
 	}
 	return answer.Response, answer.Outcome.Refusal, err
+}
+
+// Apply is Write with the whole answer, for a caller that may see MongoDB's errors. It logs none.
+func (c *Coordinator) Apply(ctx context.Context, write *instance.Write) (Answer, error) {
+	return await(ctx, c, c.SubmitWrite, write)
 }
 
 func await[Call any](ctx context.Context, c *Coordinator, submit func(Call, Receiver) func(), call Call) (Answer, error) {

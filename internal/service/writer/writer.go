@@ -40,11 +40,16 @@ func Commit(ctx context.Context, source store.Store, now func() time.Time, group
 	a := &attempt{source: source, group: group, verdicts: make([]instance.Verdict, len(group.Writes))}
 	done := instance.WritesDone{Group: group, Verdicts: a.verdicts, Elections: source.Elections()}
 	start := now()
+	var transaction store.Transaction
 	done.Err = source.Transact(ctx, group.Limit, func(t store.Transaction) error {
+		transaction = t
 		err := a.run(t)
 		done.Took = now().Sub(start)
 		return err
 	})
+	if done.Err == nil {
+		done.Commit = transaction.Committed()
+	}
 	if failed, ok := errors.AsType[*store.Error](done.Err); ok && failed.Failure == store.Rejected {
 		a.blameRejection(failed)
 	}

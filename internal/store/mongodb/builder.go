@@ -75,6 +75,30 @@ func (b *builder) raw(key string, document bson.Raw) *builder {
 	return b
 }
 
+// fields adds all the fields of a document, which may be nil.
+func (b *builder) fields(document bson.Raw) *builder {
+	if document != nil {
+		b.bytes = append(b.bytes, document[4:len(document)-1]...)
+	}
+	return b
+}
+
+// bulkOptions adds a statement's options as bulkWrite spells them.
+func (b *builder) bulkOptions(options bson.Raw) *builder {
+	if options == nil {
+		return b
+	}
+	elements, _ := options.Elements() // They have been vetted.
+	for _, element := range elements {
+		if element.Key() == "c" {
+			b.raw("constants", element.Value().Value)
+		} else {
+			b.bytes = append(b.bytes, element...)
+		}
+	}
+	return b
+}
+
 // modification adds an update's operators or pipeline, or a replacement.
 func (b *builder) modification(key string, s *store.Statement) *builder {
 	if s.Pipeline {

@@ -32,7 +32,7 @@ func (t *transaction) runBulk(statements []store.Statement, each bool) (results 
 		case store.Delete:
 			command.number("delete", int64(target)).raw("filter", s.Filter).flag("multi", s.Many)
 		}
-		command.end()
+		command.bulkOptions(s.Options).end()
 	}
 	command.end().array("nsInfo")
 	for i, target := range namespaces {
@@ -68,7 +68,7 @@ func bulkResults(reply bson.Raw) ([]store.Result, error) {
 }
 
 func bulkError(reply, entry bson.Raw) *statementError {
-	refused := &statementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code"))}
+	refused := &statementError{Index: int(integer(entry, "idx")), Code: int(integer(entry, "code")), Report: entry}
 	refused.Message, _ = entry.Lookup("errmsg").StringValueOK()
 	refused.Info, _ = entry.Lookup("errInfo").DocumentOK()
 	_ = reply.Lookup("errorLabels").Unmarshal(&refused.Labels) // Most replies have none.
@@ -76,8 +76,8 @@ func bulkError(reply, entry bson.Raw) *statementError {
 }
 
 // runAlike sends statements of one kind for one collection, and gets only their
-// totals back. It is all that MongoDB 7.0 offers. Errors count from first.
-func (t *transaction) runAlike(statements []store.Statement, first int) (store.Result, error) {
+// totals back. It is all that MongoDB 7.0 offers.
+func (t *transaction) runAlike(statements []store.Statement) (store.Result, error) {
 	command := newBuilder(commandSize(statements))
 	target := &statements[0]
 	switch target.Kind {
@@ -94,25 +94,41 @@ func (t *transaction) runAlike(statements []store.Statement, first int) (store.R
 		case store.Insert:
 			command.raw(index, s.Document)
 		case store.Update, store.Replace:
-			command.document(index).raw("q", s.Filter).modification("u", s).flag("multi", s.Many).flag("upsert", s.Upsert).end()
+			command.document(index).raw("q", s.Filter).modification("u", s).flag("multi", s.Many).flag("upsert", s.Upsert).fields(s.Options).end()
 		case store.Delete:
 			limit := int64(1)
 			if s.Many {
 				limit = 0
 			}
-			command.document(index).raw("q", s.Filter).number("limit", limit).end()
+			command.document(index).raw("q", s.Filter).number("limit", limit).fields(s.Options).end()
 		}
 	}
-	reply, err := t.send(t.store.client.Database(target.Database), command.end())
-	if failed, ok := errors.AsType[mongo.WriteException](err); ok && len(failed.WriteErrors) > 0 {
-		refusal := failed.WriteErrors[0]
-		return store.Result{}, &statementError{Index: first + refusal.Index, Code: refusal.Code, Message: refusal.Message, Info: refusal.Details, Labels: failed.Labels}
-	} else if err != nil && len(statements) == 1 && classify(err) == store.Rejected {
-		return store.Result{}, &statementError{Index: first, Code: code(err), Message: err.Error()}
-	} else if err != nil {
-		return store.Result{}, err
+	reply, err := t.send(t.store.client.Database(target.Database), command.end().fields(target.Settings))
+	if err != nil {
+		return store.Result{}, blameStatement(err, len(statements))
 	}
 	return store.Result{Count: integer(reply, "n"), Modified: integer(reply, "nModified"), UpsertedID: reply.Lookup("upserted", "0", "_id")}, nil
+}
+
+func (t *transaction) findAndModify(s *store.Statement) (store.Result, error) {
+	command := newBuilder(256+s.Size()).text("findAndModify", s.Collection).fields(s.Settings)
+	reply, err := t.send(t.store.client.Database(s.Database), command)
+	if err != nil {
+		return store.Result{}, blameStatement(err, 1)
+	}
+	return store.Result{Reply: reply}, nil
+}
+
+// blameStatement makes a command's error a statementError, if it is known to be one statement's.
+func blameStatement(err error, statements int) error {
+	if failed, ok := errors.AsType[mongo.WriteException](err); ok && len(failed.WriteErrors) > 0 {
+		refusal := failed.WriteErrors[0]
+		return &statementError{Index: refusal.Index, Code: refusal.Code, Message: refusal.Message, Info: refusal.Details, Labels: failed.Labels, Report: refusal.Raw}
+	}
+	if statements == 1 && classify(err) == store.Rejected {
+		return &statementError{Code: code(err), Message: err.Error(), Report: failedReply(err), OfCommand: true}
+	}
+	return err
 }
 
 func (t *transaction) send(database *mongo.Database, command *builder) (bson.Raw, error) {

@@ -35,19 +35,27 @@ func describe(err error) *store.Error {
 	if described, ok := errors.AsType[*store.Error](err); ok {
 		return described
 	}
-	described := &store.Error{Failure: classify(err), Cause: err, Code: code(err)}
+	described := &store.Error{Failure: classify(err), Cause: err, Code: code(err), Report: failedReply(err), OfCommand: true}
 	if refused, ok := errors.AsType[*statementError](err); ok {
 		described.Index = refused.duplicateIndex()
 		described.Fields = refused.invalidFields()
+		described.Report = refused.Report
+		described.OfCommand = refused.OfCommand
 	}
 	return described
+}
+
+// failedReply is the reply of a command that failed as a whole, or nil.
+func failedReply(err error) bson.Raw {
+	failed, _ := errors.AsType[mongo.CommandError](err)
+	return failed.Raw
 }
 
 // describeCommit takes even a commit that reports being interrupted to have an unknown
 // outcome. The exceptions are MongoDB aborting it for what a caller wrote: a change too
 // large for the oplog, or a collection created across shards. Those fail on every try.
 func describeCommit(err error) *store.Error {
-	described := &store.Error{Failure: store.Unknown, Cause: fmt.Errorf("commit: %w", err), Code: code(err)}
+	described := &store.Error{Failure: store.Unknown, Cause: fmt.Errorf("commit: %w", err), Code: code(err), Report: failedReply(err), OfCommand: true}
 	if slices.Contains([]int{codeTransactionTooLarge, codeTooLarge, codeNotInTransaction}, described.Code) {
 		described.Failure = store.Rejected
 	}
@@ -99,6 +107,9 @@ type statementError struct {
 	Info bson.Raw
 	// Labels are those of the whole reply.
 	Labels []string
+	// Report and OfCommand are as in store.Error.
+	Report    bson.Raw
+	OfCommand bool
 }
 
 // HasErrorLabel makes it a mongo.LabeledError.

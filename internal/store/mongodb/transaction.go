@@ -19,7 +19,11 @@ type transaction struct {
 	ctx   context.Context
 	// comment, if set, marks the statements for other instances' orphan sweeps.
 	comment string
+	commit  store.Commit
 }
+
+// Committed implements store.Transaction.
+func (t *transaction) Committed() store.Commit { return t.commit }
 
 // Transact implements store.Store.
 func (s *Store) Transact(ctx context.Context, limit time.Duration, body func(store.Transaction) error) error {
@@ -44,7 +48,8 @@ func (s *Store) transact(ctx context.Context, limit time.Duration, body func(*tr
 
 	running, cancel := context.WithTimeout(mongo.NewSessionContext(ctx, session), limit)
 	defer cancel()
-	if err := body(&transaction{store: s, ctx: running}); err != nil {
+	t := &transaction{store: s, ctx: running}
+	if err := body(t); err != nil {
 		return describe(err)
 	}
 
@@ -52,6 +57,10 @@ func (s *Store) transact(ctx context.Context, limit time.Duration, body func(*tr
 	defer cancel()
 	if err := session.CommitTransaction(committing); err != nil {
 		return describeCommit(err)
+	}
+	if at := session.OperationTime(); at != nil {
+		t.commit.Time = timeOf(at.T, at.I)
+		t.commit.ClusterTime, _ = session.ClusterTime().Lookup("$clusterTime").DocumentOK()
 	}
 	return nil
 }

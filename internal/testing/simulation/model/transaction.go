@@ -30,6 +30,8 @@ type transaction struct {
 	notices []*store.Notice
 	// err is the first failure. Later statements do nothing.
 	err error
+	// committed is set when it commits.
+	committed store.Commit
 
 	// busyUntil is when its latest statement ends, and under is its lease, if it
 	// writes under only one. Both are for those that would kill it.
@@ -63,6 +65,9 @@ func (s *Store) transact(limit time.Duration, body func(*transaction) error) err
 	}
 	return err
 }
+
+// Committed implements store.Transaction.
+func (t *transaction) Committed() store.Commit { return t.committed }
 
 func (t *transaction) timeLeft() time.Duration { return t.deadline.Sub(t.store.process.Now()) }
 
@@ -184,6 +189,7 @@ func (t *transaction) commit() error {
 		if arrives && !t.over && t.err == nil && !t.deposed() {
 			d.commit(t.values, t.notices)
 			committed = true
+			t.committed.Time = t.primary.latest
 		}
 		if arrives {
 			t.abort()
