@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/leasedhq/leased/internal/store"
@@ -58,9 +59,13 @@ func (s *Store) TokenKey(ctx context.Context) ([]byte, error) {
 func (s *Store) Gateways(ctx context.Context) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, store.AttemptTimeout)
 	defer cancel()
+	return liveGateways(ctx, s.own)
+}
+
+func liveGateways(ctx context.Context, database *mongo.Database) ([]string, error) {
 	var addresses []string
 	live := bson.M{"_id": anyInstance(), "at": bson.M{"$gt": time.Now().Add(-gatewayLiveness)}}
-	err := s.own.Collection(leasesCollection).Distinct(ctx, "gateway", live).Decode(&addresses)
+	err := database.Collection(leasesCollection).Distinct(ctx, "gateway", live).Decode(&addresses)
 	slices.Sort(addresses)
 	return addresses, err
 }

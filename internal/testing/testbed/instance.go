@@ -57,6 +57,13 @@ func (i *Instance) Restart() {
 	i.start()
 }
 
+// RestartAs is Restart with another build of leased.
+func (i *Instance) RestartAs(program string) {
+	i.t.Helper()
+	i.template.Path = program
+	i.Restart()
+}
+
 func (i *Instance) start() {
 	i.t.Helper()
 	args := slices.Concat(i.template.Args[1:], []string{"--listen", i.Address, "--http-listen", i.HTTPAddress})

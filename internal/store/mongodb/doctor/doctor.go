@@ -117,6 +117,8 @@ func Examine(ctx context.Context, uri, database string) (Report, error) {
 		{"privileges", e.privileges},
 		{"commands", e.commands},
 		{"killSessions", e.killSessions},
+		{"format", e.format},
+		{"gateway", e.gateway},
 		{"TTL indexes", e.ttlIndexes},
 		{"change streams", e.changeStreams},
 		{"round trip", e.roundTrip},

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
+	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
@@ -59,6 +60,8 @@ func TestASoundDeploymentPassesAndIsLeftUntouched(t *testing.T) {
 	expect(t, report, "privileges", Warning, "no login")
 	expect(t, report, "commands", OK, "")
 	expect(t, report, "killSessions", OK, "")
+	expect(t, report, "format", OK, "new")
+	expect(t, report, "gateway", OK, "no live instance")
 	expect(t, report, "change streams", OK, "")
 	expect(t, report, "shortest TTL", Warning, "19s to outlast the election after a primary is killed, 35s")
 	if names, err := testbed.Client(t).Database(database).ListCollectionNames(t.Context(), bson.D{}); err != nil || len(names) > 0 {
@@ -87,6 +90,32 @@ func TestATTLIndexFailsOnlyWhereGenerationsLive(t *testing.T) {
 	expect(t, examine(t, testbed.Mongo(t), database.Name()), "TTL indexes", Failure, `fences.dropIndex("at_1")`)
 }
 
+// expectUpgrade replaces the service's database with one of format 1, and switches it.
+func expectUpgrade(t *testing.T, root *mongo.Client, service string) {
+	t.Helper()
+	database := root.Database("leased")
+	if err := database.Drop(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := database.Collection("meta").InsertOne(t.Context(), bson.M{"_id": "meta", "format": 1, "floor": 7}); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, examine(t, service, "leased"), "format", Warning, "leased upgrade")
+	if _, err := mongodb.Upgrade(t.Context(), serviceConfig(t, service)); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, examine(t, service, "leased"), "format", OK, "2")
+}
+
+func TestANewerFormatFails(t *testing.T) {
+	t.Parallel()
+	database := testbed.Client(t).Database(testbed.Database(t))
+	if _, err := database.Collection("meta").InsertOne(t.Context(), bson.M{"_id": "meta", "format": 3}); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, examine(t, testbed.Mongo(t), database.Name()), "format", Failure, "newer leased")
+}
+
 func TestALockedDownDeployment(t *testing.T) {
 	t.Parallel()
 	set := startSet(t, localmongo.Options{Args: securityArguments(t)})
@@ -107,6 +136,18 @@ func TestALockedDownDeployment(t *testing.T) {
 		if report.Failed() {
 			t.Errorf("failed: %v", report)
 		}
+	})
+	t.Run("the role is enough for an upgrade", func(t *testing.T) { expectUpgrade(t, root, service) })
+	t.Run("a gateway needs more actions", func(t *testing.T) {
+		const actions = "find, createIndex, listIndexes, changeStream on bank.payments"
+		expect(t, examine(t, service, "leased"), "gateway", OK, "would need "+actions)
+		heartbeat := bson.M{"format": 2, "at": time.Now().Add(time.Hour), "gateway": "one:7422"}
+		if _, err := root.Database("leased").Collection("leases").InsertOne(t.Context(), heartbeat); err != nil {
+			t.Fatal(err)
+		}
+		expect(t, examine(t, service, "leased"), "gateway", Warning, "lacks "+actions)
+		runDocumented(t, root, "collStats")
+		expect(t, examine(t, service, "leased"), "gateway", OK, "at one:7422")
 	})
 	t.Run("missing privileges are named", func(t *testing.T) {
 		report := examine(t, service, "other")

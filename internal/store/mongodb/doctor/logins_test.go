@@ -61,17 +61,17 @@ func createRoot(t *testing.T, uri string) *mongo.Client {
 	return connect(t, as("root", uri))
 }
 
-// runDocumented runs a command exactly as the page on security gives it.
-func runDocumented(t *testing.T, root *mongo.Client, name string) {
+// runDocumented runs the first command that has a word, exactly as the page on security gives it.
+func runDocumented(t *testing.T, root *mongo.Client, word string) {
 	t.Helper()
 	page, err := os.ReadFile("../../../../docs/security.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	var command bson.D
-	text := regexp.MustCompile(`\{\s*"` + name + "\"[^`]*").Find(page)
+	text := regexp.MustCompile("(?m)^\\{[^`]*\"" + word + "\"[^`]*").Find(page)
 	if err := bson.UnmarshalExtJSON(text, false, &command); err != nil {
-		t.Fatalf("%s in docs/security.md: %v", name, err)
+		t.Fatalf("%s in docs/security.md: %v", word, err)
 	}
 	if err := root.Database("admin").RunCommand(t.Context(), command).Err(); err != nil {
 		t.Fatal(err)

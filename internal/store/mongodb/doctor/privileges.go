@@ -27,29 +27,44 @@ type privilege struct {
 	Actions []string `bson:"actions"`
 }
 
-// allows reports whether the privilege covers an action on a whole database.
-func (p privilege) allows(action, database string) bool {
+// allows reports whether the privilege covers an action on a collection or, if that is empty, on a whole database.
+func (p privilege) allows(action, database, collection string) bool {
 	on := p.Resource
-	covers := on.Anything || (on.Database != nil && (*on.Database == "" || *on.Database == database) && on.Collection == "")
+	inDatabase := on.Database != nil && (*on.Database == "" || *on.Database == database)
+	covers := on.Anything || (inDatabase && (on.Collection == "" || on.Collection == collection))
 	return covers && (slices.Contains(p.Actions, action) || slices.Contains(p.Actions, "anyAction"))
 }
 
-func (e *examination) privileges(ctx context.Context) Finding {
+func (p privilege) writes() bool {
+	return slices.ContainsFunc(p.Actions, func(action string) bool {
+		return action == "insert" || action == "update" || action == "remove" || action == "anyAction"
+	})
+}
+
+type login struct {
+	Users      []bson.Raw  `bson:"authenticatedUsers"`
+	Privileges []privilege `bson:"authenticatedUserPrivileges"`
+}
+
+func (e *examination) login(ctx context.Context) (login, error) {
 	var status struct {
-		Login struct {
-			Users      []bson.Raw  `bson:"authenticatedUsers"`
-			Privileges []privilege `bson:"authenticatedUserPrivileges"`
-		} `bson:"authInfo"`
+		Login login `bson:"authInfo"`
 	}
-	if err := e.ask(ctx, "connectionStatus", 1, bson.E{Key: "showPrivileges", Value: true}).Decode(&status); err != nil {
+	err := e.ask(ctx, "connectionStatus", 1, bson.E{Key: "showPrivileges", Value: true}).Decode(&status)
+	return status.Login, err
+}
+
+func (e *examination) privileges(ctx context.Context) Finding {
+	login, err := e.login(ctx)
+	if err != nil {
 		return warning("unknown: "+brief(err), "compare the user's roles with the one in docs/security.md")
 	}
-	if len(status.Login.Users) == 0 {
+	if len(login.Users) == 0 {
 		return warning("MongoDB asks for no login", "anyone who reaches it can change leases and bypass fences; turn on access control")
 	}
-	own, held := e.database.Name(), status.Login.Privileges
+	own, held := e.database.Name(), login.Privileges
 	missing := slices.DeleteFunc(ownActions(), func(action string) bool {
-		return slices.ContainsFunc(held, func(p privilege) bool { return p.allows(action, own) })
+		return slices.ContainsFunc(held, func(p privilege) bool { return p.allows(action, own, "") })
 	})
 	if len(missing) > 0 {
 		return failure(fmt.Sprintf("on the database %q the user lacks: %s", own, strings.Join(missing, ", ")),
@@ -62,11 +77,8 @@ func (e *examination) privileges(ctx context.Context) Finding {
 func writable(held []privilege, own string) string {
 	var names []string
 	for _, p := range held {
-		changes := slices.ContainsFunc(p.Actions, func(action string) bool {
-			return action == "insert" || action == "update" || action == "remove" || action == "anyAction"
-		})
 		switch on := p.Resource; {
-		case !changes:
+		case !p.writes():
 		case on.Anything || (on.Database != nil && *on.Database == "" && on.Collection == ""):
 			return "every database"
 		case on.Database != nil && *on.Database != own && !strings.HasPrefix(on.Collection, "system."):

@@ -3,10 +3,7 @@ package doctor
 import (
 	"context"
 	"log/slog"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -27,19 +24,7 @@ func startShardedWithLogins(t *testing.T) (string, *mongo.Client) {
 	security := securityArguments(t)
 	config := startSet(t, localmongo.Options{Name: "config", Args: slices.Concat(security, []string{"--configsvr"})})
 	shard := startSet(t, localmongo.Options{Name: "shard", Args: slices.Concat(security, []string{"--shardsvr"})})
-	mongod, err := localmongo.Find(t.Context(), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	address := testbed.FreeAddress(t)
-	_, port, _ := strings.Cut(address, ":")
-	mongos := exec.Command(filepath.Join(filepath.Dir(mongod), "mongos"), slices.Concat(security, []string{
-		"--configdb", "config/" + config.Members()[0].Address(), "--bind_ip", "127.0.0.1", "--port", port,
-		"--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"),
-	})...)
-	mongos.Env = localmongo.Environment()
-	testbed.StartProcess(t, mongos)
-	uri := "mongodb://" + address + "/"
+	uri := "mongodb://" + testbed.StartMongos(t, config, security...) + "/"
 	anonymous := connect(t, uri)
 	testbed.Eventually(t, "mongos to answer", func() bool { return anonymous.Ping(t.Context(), nil) == nil })
 	root := createRoot(t, uri)
@@ -47,14 +32,19 @@ func startShardedWithLogins(t *testing.T) (string, *mongo.Client) {
 	return uri, root
 }
 
-// expectOrphanKilled abandons a transaction of the service, and has the service end it.
-func expectOrphanKilled(t *testing.T, uri string) {
+func serviceConfig(t *testing.T, uri string) mongodb.Config {
 	t.Helper()
 	recorder, err := telemetry.New(metric.NewMeterProvider(), trace.NewTracerProvider(), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	if err != nil {
 		t.Fatal(err)
 	}
-	service, err := mongodb.Open(t.Context(), mongodb.Config{URI: uri, Database: "leased", Telemetry: recorder})
+	return mongodb.Config{URI: uri, Database: "leased", Telemetry: recorder}
+}
+
+// expectOrphanKilled abandons a transaction of the service, and has the service end it.
+func expectOrphanKilled(t *testing.T, uri string) {
+	t.Helper()
+	service, err := mongodb.Open(t.Context(), serviceConfig(t, uri))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,7 +100,7 @@ func TestAShardedClusterWithLogins(t *testing.T) {
 		}
 	})
 	t.Run("with inprog, an abandoned transaction is killed", func(t *testing.T) {
-		runDocumented(t, root, "grantPrivilegesToRole")
+		runDocumented(t, root, "inprog")
 		expectOrphanKilled(t, service)
 		report := examine(t, service, "leased")
 		expect(t, report, "killSessions", OK, "")
@@ -124,4 +114,5 @@ func TestAShardedClusterWithLogins(t *testing.T) {
 			t.Errorf("failed: %v", report)
 		}
 	})
+	t.Run("the role is enough for an upgrade", func(t *testing.T) { expectUpgrade(t, root, service) })
 }
