@@ -32,25 +32,29 @@ func startSet(t *testing.T, settings localmongo.Options) *localmongo.ReplicaSet 
 	return set
 }
 
+func start80(t *testing.T) string { return startSet(t, localmongo.Options{}).URI() }
+
+func start70(t *testing.T) string {
+	mongod, err := localmongo.Install(t.Context(), "7.0.34", os.Stderr)
+	must(t, err)
+	return startSet(t, localmongo.Options{Mongod: mongod}).URI()
+}
+
+func startSharded(t *testing.T) string {
+	uri := "mongodb://" + testbed.StartMongos(t, startSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})) + "/"
+	shard := startSet(t, localmongo.Options{Name: "shard", Args: []string{"--shardsvr"}})
+	must(t, connect(t, uri).Database("admin").RunCommand(t.Context(), bson.M{"addShard": "shard/" + shard.Members()[0].Address()}).Err())
+	return uri
+}
+
 func TestAnInstanceFrozenAcrossTheSwitchCommitsNothing(t *testing.T) {
 	t.Parallel()
-	t.Run("8.0", func(t *testing.T) {
-		t.Parallel()
-		checkFrozen(newSite(t, startSet(t, localmongo.Options{}).URI()))
-	})
-	t.Run("7.0", func(t *testing.T) {
-		t.Parallel()
-		mongod, err := localmongo.Install(t.Context(), "7.0.34", os.Stderr)
-		must(t, err)
-		checkFrozen(newSite(t, startSet(t, localmongo.Options{Mongod: mongod}).URI()))
-	})
-	t.Run("mongos", func(t *testing.T) {
-		t.Parallel()
-		uri := "mongodb://" + testbed.StartMongos(t, startSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})) + "/"
-		shard := startSet(t, localmongo.Options{Name: "shard", Args: []string{"--shardsvr"}})
-		must(t, connect(t, uri).Database("admin").RunCommand(t.Context(), bson.M{"addShard": "shard/" + shard.Members()[0].Address()}).Err())
-		checkFrozen(newSite(t, uri))
-	})
+	// They mostly wait, so they run together however few processors there are.
+	var running sync.WaitGroup
+	for name, start := range map[string]func(*testing.T) string{"8.0": start80, "7.0": start70, "mongos": startSharded} {
+		running.Go(func() { t.Run(name, func(t *testing.T) { checkFrozen(newSite(t, start(t))) }) })
+	}
+	running.Wait()
 }
 
 func checkFrozen(s *site) {

@@ -196,9 +196,7 @@ func TestAfterRestoreKeepsFormat1ForAReleasedInstance(t *testing.T) {
 func TestDevSwitchesByItself(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, testbed.Mongo(t))
-	dir := t.TempDir()
-	instance := testbed.StartInstance(t, exec.Command(s.released, "dev", "--data-dir", dir))
-	n := s.dial(instance)
+	n := s.dial(testbed.StartInstance(t, exec.Command(s.released, "dev", "--data-dir", t.TempDir())))
 	held := n.hold("job")
 	n.replace(s.current)
 	_, err := n.FencedURI(t.Context(), &leasedv1.FencedURIRequest{Name: "job", Generation: held.GetGeneration()})
