@@ -11,6 +11,6 @@ FROM gcr.io/distroless/static-debian12:nonroot
 COPY --from=build /out/ /usr/local/bin/
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
-EXPOSE 7420 7421
+EXPOSE 7420 7421 7422
 ENTRYPOINT ["/usr/local/bin/leased"]
 CMD ["serve"]

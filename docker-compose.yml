@@ -21,9 +21,11 @@ x-mongo: &mongo
 
 x-leased: &leased
   build: .
-  command: [serve, --listen, ":7420", --http-listen, ":7421", --insecure, --allow-write, "*=*.*"]
+  command: [serve, --listen, ":7420", --http-listen, ":7421", --gateway-listen, ":7422", --insecure, --allow-write, "*=*.*"]
   environment:
     LEASED_MONGO_URI: mongodb://mongo1:27017,mongo2:27017,mongo3:27017/?replicaSet=rs0
+    # The published ports, for programs on the host.
+    LEASED_GATEWAY_ADVERTISE: 127.0.0.1:7422,127.0.0.1:7432
   depends_on:
     initiate: {condition: service_completed_successfully}
   restart: unless-stopped
@@ -80,10 +82,10 @@ services:
 
   leased1:
     <<: *leased
-    ports: ["127.0.0.1:7420:7420", "127.0.0.1:7421:7421"]
+    ports: ["127.0.0.1:7420:7420", "127.0.0.1:7421:7421", "127.0.0.1:7422:7422"]
   leased2:
     <<: *leased
-    ports: ["127.0.0.1:7430:7420", "127.0.0.1:7431:7421"]
+    ports: ["127.0.0.1:7430:7420", "127.0.0.1:7431:7421", "127.0.0.1:7432:7422"]
 
 volumes:
   mongo1:

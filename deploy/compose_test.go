@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/testing/testbed"
@@ -22,8 +24,23 @@ type composeService struct {
 	Environment map[string]string
 	Healthcheck struct{ Test []string }
 	Ports       []struct {
-		HostIP string `json:"host_ip"`
+		HostIP    string `json:"host_ip"`
+		Published string
+		Target    int
 	}
+}
+
+// publishedGateway is the host's address for the port on which the gateway listens.
+func (s composeService) publishedGateway(t *testing.T) string {
+	t.Helper()
+	listen := s.Command[slices.Index(s.Command, "--gateway-listen")+1]
+	for _, port := range s.Ports {
+		if listen == ":"+strconv.Itoa(port.Target) {
+			return port.HostIP + ":" + port.Published
+		}
+	}
+	t.Fatalf("the gateway of %v is not published", s.Command)
+	return ""
 }
 
 // startComposeMongo returns what turns the containers' addresses into loopback ones.
@@ -73,12 +90,16 @@ func TestComposeCommandsFormAWorkingService(t *testing.T) {
 	local := startComposeMongo(t, project.Services)
 
 	// The instances start before the first election, as they do in containers.
+	names := []string{"leased1", "leased2"}
+	gateways := []string{testbed.FreeAddress(t), testbed.FreeAddress(t)}
+	published := strings.NewReplacer(
+		project.Services[names[0]].publishedGateway(t), gateways[0], project.Services[names[1]].publishedGateway(t), gateways[1])
 	var addresses []string
-	for _, name := range []string{"leased1", "leased2"} {
+	for i, name := range names {
 		service := project.Services[name]
-		command := exec.Command(leased, service.Command...)
+		command := exec.Command(leased, slices.Concat(service.Command, []string{"--gateway-listen", gateways[i]})...)
 		for key, value := range service.Environment {
-			command.Env = append(command.Env, key+"="+local.Replace(value))
+			command.Env = append(command.Env, key+"="+local.Replace(published.Replace(value)))
 		}
 		// StartInstance's listening flags come last, and so replace the file's.
 		address := testbed.StartInstance(t, command).Address
@@ -89,4 +110,5 @@ func TestComposeCommandsFormAWorkingService(t *testing.T) {
 	if got := testbed.StartProcess(t, exec.Command(leasectl, "--endpoints", addresses[1], "acquire", "demo")).Wait(); got != 75 {
 		t.Errorf("acquiring a held lease through the other instance exited %d", got)
 	}
+	expectCommit(t, fencedURI(t, addresses[1], "demo", insecure.NewCredentials(), ""), gateways, nil)
 }

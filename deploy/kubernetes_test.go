@@ -8,10 +8,12 @@ import (
 	"net/http"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/internal/testing/testcert"
@@ -74,6 +76,30 @@ func TestKubernetesGivesClientsTimeToFindEachNewPod(t *testing.T) {
 	}
 }
 
+func TestKubernetesAdvertisesEachPodsGateway(t *testing.T) {
+	t.Parallel()
+	var set struct {
+		Metadata struct{ Name string }
+		Spec     struct {
+			Replicas int
+			Service  string `yaml:"serviceName"`
+		}
+	}
+	must(t, yaml.Unmarshal(read(t, "kubernetes/statefulset.yaml"), &set))
+	rendered, environment := renderManifests(t)
+	var hosts []string
+	for _, arg := range rendered.Containers[0].Args {
+		if port, found := strings.CutPrefix(arg, "--gateway-listen=:"); found {
+			for replica := range set.Spec.Replicas {
+				hosts = append(hosts, fmt.Sprintf("%s-%d.%s:%s", set.Metadata.Name, replica, set.Spec.Service, port))
+			}
+		}
+	}
+	if want := "LEASED_GATEWAY_ADVERTISE=" + strings.Join(hosts, ","); !slices.Contains(environment, want) {
+		t.Errorf("want %s in %v", want, environment)
+	}
+}
+
 func TestKubernetesContainerPassesItsProbes(t *testing.T) {
 	t.Parallel()
 	rendered, environment := renderManifests(t)
@@ -86,7 +112,7 @@ func TestKubernetesContainerPassesItsProbes(t *testing.T) {
 	secrets := map[string]map[string][]byte{
 		"mongo": {"uri": []byte(testbed.Mongo(t))},
 		"tls":   {"tls.crt": read(t, own.CertFile), "tls.key": read(t, own.KeyFile)},
-		"auth":  {"auth.yaml": fmt.Appendf(nil, `principals: [{name: worker, credentials: [%q], allow: [{leases: ["*"], permissions: [hold]}]}]`, hash)},
+		"auth":  {"auth.yaml": fmt.Appendf(nil, `principals: [{name: worker, credentials: [%q], allow: [{leases: ["*"], permissions: [hold, write]}]}]`, hash)},
 	}
 	for _, mount := range container.Mounts {
 		for name, content := range secrets[mount.Name] {
@@ -97,6 +123,8 @@ func TestKubernetesContainerPassesItsProbes(t *testing.T) {
 	for _, arg := range container.Args {
 		command.Args = append(command.Args, strings.Replace(arg, "=/", "="+root+"/", 1))
 	}
+	gateway := testbed.FreeAddress(t)
+	command.Args = append(command.Args, "--gateway-listen", gateway, "--gateway-advertise", gateway)
 	command.Env = environment
 	instance := testbed.StartInstance(t, command)
 
@@ -110,5 +138,8 @@ func TestKubernetesContainerPassesItsProbes(t *testing.T) {
 		}
 	}
 	run(t, root, testbed.Build(t, "cmd/leasectl"), "--endpoints", instance.Address,
-		"--tls-ca", authority.CertFile, "--credential-file", "credential", "acquire", "demo")
+		"--tls-ca", authority.CertFile, "--credential-file", "credential", "acquire", "settlement/eu", "--ttl", "1h")
+	credential := string(bytes.TrimSpace(read(t, filepath.Join(root, "credential"))))
+	uri := fencedURI(t, instance.Address, "settlement/eu", credentials.NewTLS(authority.ClientConfig()), credential)
+	expectCommit(t, uri, []string{gateway}, authority.ClientConfig())
 }

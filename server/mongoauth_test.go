@@ -1,9 +1,12 @@
 package server
 
 import (
+	"bytes"
+	"context"
 	"crypto/rand"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -20,20 +23,24 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// documentedBlock is the first code block in a language in docs/security.md.
-func documentedBlock(t *testing.T, language string) []byte {
+// documentedBlock is the first code block of docs/security.md that has a word.
+func documentedBlock(t *testing.T, word string) []byte {
 	t.Helper()
 	page, err := os.ReadFile("../docs/security.md")
 	mustSucceed(t, err)
-	_, rest, _ := strings.Cut(string(page), "```"+language)
-	block, _, _ := strings.Cut(rest, "```")
-	return []byte(block)
+	for _, block := range regexp.MustCompile("(?s)```\\w+\n(.*?)```").FindAllSubmatch(page, -1) {
+		if bytes.Contains(block[1], []byte(word)) {
+			return block[1]
+		}
+	}
+	t.Fatalf("no block has %q", word)
+	return nil
 }
 
 func TestTheDocumentedAuthFileLoads(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "auth.yaml")
-	mustSucceed(t, os.WriteFile(path, documentedBlock(t, "yaml"), 0o600))
+	mustSucceed(t, os.WriteFile(path, documentedBlock(t, "principals"), 0o600))
 	_, err := access.Open(access.Files{Auth: path})
 	mustSucceed(t, err)
 }
@@ -47,8 +54,8 @@ func connectTo(t *testing.T, uri string) *mongo.Client {
 }
 
 // startLockedMongo starts a MongoDB that asks for logins. It returns the URI of
-// a user that has only the documented role.
-func startLockedMongo(t *testing.T, password string) string {
+// a user that has only what the documented commands with these words grant.
+func startLockedMongo(t *testing.T, password string, words ...string) string {
 	t.Helper()
 	keyFile := filepath.Join(t.TempDir(), "key")
 	mustSucceed(t, os.WriteFile(keyFile, []byte(rand.Text()), 0o600))
@@ -62,17 +69,61 @@ func startLockedMongo(t *testing.T, password string) string {
 	}
 	mustSucceed(t, connectTo(t, set.URI()).Database("admin").RunCommand(t.Context(), createUser("root", "root")).Err())
 	root := connectTo(t, uriOf("root")).Database("admin")
-	var role bson.D
-	mustSucceed(t, bson.UnmarshalExtJSON(documentedBlock(t, "json"), false, &role))
-	mustSucceed(t, root.RunCommand(t.Context(), role).Err())
+	for _, word := range words {
+		var command bson.D
+		mustSucceed(t, bson.UnmarshalExtJSON(documentedBlock(t, word), false, &command))
+		mustSucceed(t, root.RunCommand(t.Context(), command).Err())
+	}
 	mustSucceed(t, root.RunCommand(t.Context(), createUser("leased", "leased")).Err())
 	return uriOf("leased")
+}
+
+func TestTheDocumentedActionsAreEnoughForTheGateway(t *testing.T) {
+	t.Parallel()
+	uri := startLockedMongo(t, rand.Text(), "createRole", "collStats")
+	running := launch(t, Config{MongoURI: uri, Database: "leased", AllowWrite: []string{"*=bank.payments"}, GatewayListen: anyPort})
+	api, ctx := running.dial(t, nil), account{}.context(t)
+	succeed := func(_ any, err error) {
+		t.Helper()
+		mustSucceed(t, err)
+	}
+	granted, err := api.Acquire(ctx, &leasedv1.AcquireRequest{Name: "job", Ttl: seconds(600)})
+	mustSucceed(t, err)
+	fenced, err := api.FencedURI(ctx, &leasedv1.FencedURIRequest{Name: "job", Generation: granted.GetLease().GetGeneration()})
+	mustSucceed(t, err)
+	bank := connectTo(t, fenced.GetUri()).Database("bank")
+	payments := bank.Collection("payments")
+
+	mustSucceed(t, bank.CreateCollection(ctx, "payments"))
+	succeed(payments.Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.M{"account": 1}}))
+	succeed(payments.Indexes().ListSpecifications(ctx))
+	succeed(bank.ListCollectionSpecifications(ctx, bson.M{}))
+	mustSucceed(t, bank.RunCommand(ctx, bson.M{"collStats": "payments"}).Err())
+	changes, err := payments.Watch(ctx, mongo.Pipeline{})
+	mustSucceed(t, err)
+	session, err := bank.Client().StartSession()
+	mustSucceed(t, err)
+	defer session.EndSession(ctx)
+	succeed(session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return payments.InsertOne(ctx, bson.M{"_id": 1}) }))
+	if !changes.Next(ctx) {
+		t.Errorf("no change event: %v", changes.Err())
+	}
+	mustSucceed(t, changes.Close(ctx))
+	mustSucceed(t, payments.FindOne(ctx, bson.M{"_id": 1}).Err())
+
+	// The tenure's end kills a transaction that is in its way.
+	mustSucceed(t, session.StartTransaction())
+	succeed(payments.InsertOne(mongo.NewSessionContext(ctx, session), bson.M{"_id": 2}))
+	succeed(api.Revoke(ctx, &leasedv1.RevokeRequest{Name: "job", Force: true}))
+	if err := session.CommitTransaction(ctx); err == nil {
+		t.Error("a transaction committed after its tenure")
+	}
 }
 
 func TestTheDocumentedMongoDBRoleIsEnough(t *testing.T) {
 	t.Parallel()
 	password := rand.Text()
-	uri := startLockedMongo(t, password)
+	uri := startLockedMongo(t, password, "createRole")
 	running := launch(t, Config{MongoURI: uri, Database: "leased", AllowWrite: []string{"*=bank.*"}, GatewayListen: anyPort})
 	api, ctx := running.dial(t, nil), account{}.context(t)
 	succeed := func(_ any, err error) {

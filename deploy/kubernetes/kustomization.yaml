@@ -14,4 +14,6 @@ configMapGenerator:
   - name: leased
     literals:
       - LEASED_ALLOW_WRITE=settlement/*=bank.payments
+      # One for each replica, as programs resolve it and as the certificate names it.
+      - LEASED_GATEWAY_ADVERTISE=leased-0.leased:7422,leased-1.leased:7422,leased-2.leased:7422
       - LEASED_LOG_FORMAT=json

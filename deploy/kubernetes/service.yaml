@@ -14,3 +14,4 @@ spec:
   ports:
     - {name: grpc, port: 7420, targetPort: grpc}
     - {name: https, port: 7421, targetPort: https}
+    - {name: gateway, port: 7422, targetPort: gateway}

@@ -38,6 +38,7 @@ spec:
             - serve
             - --listen=:7420
             - --http-listen=:7421
+            - --gateway-listen=:7422
             - --mongo-uri-file=/etc/leased/mongo/uri
             - --tls-cert=/etc/leased/tls/tls.crt
             - --tls-key=/etc/leased/tls/tls.key
@@ -47,6 +48,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 7420}
             - {name: https, containerPort: 7421}
+            - {name: gateway, containerPort: 7422}
           startupProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 2
