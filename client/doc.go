@@ -9,7 +9,8 @@
 // # What is promised
 //
 // A [Lease.Write] applies whole or not at all, and only during the tenure. That
-// rests on no clock: the service refuses a holder that was paused for an hour.
+// rests on no clock: the service refuses a holder that was paused for an hour. What a
+// MongoDB driver writes through [Lease.FencedURI] is fenced in the same way.
 //
 // Every other effect is only as safe as the work's context. It ends as soon as
 // the service reports the loss, and at the latest at the lease's deadline: the

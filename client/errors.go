@@ -29,6 +29,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrDenied means that the caller is unknown or lacks a permission.
 	ErrDenied = errors.New("access denied")
+	// ErrNoGateway means that the service has no gateway, and so no [Lease.FencedURI].
+	ErrNoGateway = errors.New("the service has no gateway")
 
 	// ErrUnavailable means that no instance gave an answer in time: they are down,
 	// cut off, overloaded or without MongoDB.
@@ -83,6 +85,8 @@ func (e *Error) Is(target error) bool {
 		return target == ErrInvalid
 	case wire.Unauthenticated, wire.NotAllowed:
 		return target == ErrDenied
+	case wire.NoGateway:
+		return target == ErrNoGateway
 	default:
 		return false
 	}

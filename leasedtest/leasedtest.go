@@ -55,13 +55,13 @@ type Server struct {
 	admin    leasedv1.AdminServiceClient
 }
 
-// Start runs an instance in this process, on loopback, with a MongoDB of its own. It
-// logs to the test's output, and everything is stopped and removed when the test ends.
+// Start runs an instance in this process, on loopback, with a gateway and a MongoDB of its own.
+// It logs to the test's output, and everything is stopped and removed when the test ends.
 // Start fails the test if it cannot do so.
 func Start(t testing.TB, options ...Option) *Server {
 	t.Helper()
 	config := server.Config{
-		Database: "leasedtest_" + rand.Text(), Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0",
+		Database: "leasedtest_" + rand.Text(), Listen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", GatewayListen: "127.0.0.1:0",
 		AllowWrite: []string{"*=*.*"}, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}
 	for _, option := range options {

@@ -46,6 +46,7 @@ func rootCommand() *cli.Command {
 		UsageText: "leasectl COMMAND [ARGUMENTS] [FLAGS]",
 		Description: `Examples:
   leasectl run backup --once-per day -- ./backup.sh
+  leasectl run billing --uri-env MONGODB_URI -- node billing.js
   leasectl acquire billing --ttl 5m
   leasectl watch --prefix billing
 

@@ -22,6 +22,10 @@ every process of the command is gone. If the lease cannot be kept, the command
 gets TERM and then KILL before anyone else is granted it. The command finds its
 tenure in LEASED_NAME and LEASED_GENERATION, which write, check and renew use.
 
+If the service has a gateway, LEASED_FENCED_URI is a MongoDB connection string
+whose writes commit within the tenure or not at all. --uri-env puts it where the
+command looks for one, keeping the database and options of the URI that was there.
+
 With a job key, exit 0 completes the job, and a completed job is not run again.
 After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
 
@@ -30,11 +34,13 @@ Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost o
 
 Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
+  leasectl run billing --uri-env MONGODB_URI -- node billing.js
   leasectl run migrations --wait 5m -- ./migrate up
   leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
 		Flags: append(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"),
 			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week or month"),
 			&cli.StringFlag{Name: "tz", Usage: "IANA time `ZONE` of --once-per", Value: "UTC"},
+			&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
 			grace,
 			durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
 			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again; sits out a ban"},
@@ -54,7 +60,7 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	job = leasectl.Job{
 		Claim: claim(command, command.Args().First()), Arguments: command.Args().Tail(),
 		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"),
-		Restart: command.Bool("restart"), Quiet: command.Bool("quiet"),
+		Restart: command.Bool("restart"), Quiet: command.Bool("quiet"), URIVariable: command.String("uri-env"),
 	}
 	if !command.IsSet("grace") {
 		job.Grace = job.TTL / 6
@@ -63,6 +69,11 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	// Without the dashes, the parser would take the command's flags for its own.
 	case len(job.Arguments) == 0 || os.Args[len(os.Args)-len(job.Arguments)-1] != "--":
 		return job, usagef(command, "give a lease's NAME, then --, then the COMMAND to run")
+	// A flag's own checks would quote its value, which by mistake may be a URI.
+	case command.Count("uri-env") > 1:
+		return job, usagef(command, "--uri-env can be given only once")
+	case command.IsSet("uri-env") && job.URIVariable == "":
+		return job, usagef(command, "--uri-env needs the name of a variable, such as MONGODB_URI")
 	case command.IsSet("once-per") && command.IsSet("job-key"):
 		return job, usagef(command, "--once-per makes the job key, so it cannot be combined with --job-key")
 	case command.IsSet("once-per"):

@@ -14,7 +14,7 @@ import (
 const inheritedGenerationUsage = "the tenure's generation `N`; under run, that of run's lease"
 
 func tenureCommands() []*cli.Command {
-	return []*cli.Command{acquireCommand(), renewCommand(), releaseCommand(), checkCommand()}
+	return []*cli.Command{acquireCommand(), renewCommand(), releaseCommand(), checkCommand(), uriCommand()}
 }
 
 func claimFlags(wait, requestIDUsage string) []cli.Flag {
@@ -109,6 +109,24 @@ Example:
 		Flags: []cli.Flag{generationFlag(inheritedGenerationUsage)},
 		Action: onTenure(func(ctx context.Context, _ *cli.Command, session *leasectl.Session, target tenure) error {
 			return session.Check(ctx, &leasedv1.CheckRequest{Name: target.name, Generation: target.generation})
+		}),
+	}
+}
+
+func uriCommand() *cli.Command {
+	return &cli.Command{
+		Name: "uri", ArgsUsage: "NAME --generation N", Usage: "print a MongoDB connection string that is fenced by a tenure",
+		Description: `Whatever a driver or a tool writes through it commits within the tenure or not at
+all. Keep it secret until then. Exits 3 if the tenure is not current.
+
+Example:
+  mongoimport --uri "$(leasectl uri billing --generation 7 --database shop)" prices.json`,
+		Flags: []cli.Flag{
+			generationFlag(inheritedGenerationUsage),
+			requiredText("database", "the URI's default database `DB`"),
+		},
+		Action: onTenure(func(ctx context.Context, command *cli.Command, session *leasectl.Session, target tenure) error {
+			return session.URI(ctx, &leasedv1.FencedURIRequest{Name: target.name, Generation: target.generation, Database: command.String("database")})
 		}),
 	}
 }

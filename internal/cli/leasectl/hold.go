@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -23,7 +22,7 @@ const lastCallTimeout = 2 * time.Second
 
 // hold runs the command for one tenure, and reports whether to stand again.
 func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err error) {
-	result, err := r.supervise(lease)
+	result, err := r.start(ctx, lease)
 	if result.Leftovers {
 		r.print.Notef("stopped the processes that the command left behind")
 	}
@@ -55,7 +54,21 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 // errStopped marks a run whose exit status cannot be trusted.
 var errStopped = errors.New("the run was cut short")
 
-func (r *runner) supervise(lease *client.Lease) (supervise.Result, error) {
+// start fetches the tenure's URI and then supervises the command.
+func (r *runner) start(ctx context.Context, lease *client.Lease) (supervise.Result, error) {
+	var variables []string
+	var err error
+	code := interruptible(ctx, r.signals, func(ctx context.Context) { variables, err = r.uriVariables(ctx, lease) })
+	if code != 0 {
+		return supervise.Result{}, &ExitError{Code: code}
+	}
+	if err != nil {
+		return supervise.Result{}, err
+	}
+	return r.supervise(lease, variables)
+}
+
+func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervise.Result, error) {
 	ctx := lease.Context()
 	if limit := r.job.MaxRuntime; limit > 0 {
 		var cancel context.CancelFunc
@@ -64,7 +77,7 @@ func (r *runner) supervise(lease *client.Lease) (supervise.Result, error) {
 	}
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
-		Environment: slices.Concat(os.Environ(), r.environment, []string{
+		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, []string{
 			EnvName + "=" + lease.Name(),
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,

@@ -33,6 +33,8 @@ type Job struct {
 	Restart bool
 	// Quiet says nothing when another host has done the job or is doing it.
 	Quiet bool
+	// URIVariable, if set, names a variable that must get the tenure's connection string.
+	URIVariable string
 }
 
 func (j Job) check() error {
@@ -73,10 +75,15 @@ type runner struct {
 	client      *client.Client
 	signals     <-chan os.Signal
 	environment []string
+	uri         uriSettings
 }
 
 func (s *Session) run(ctx context.Context, job Job) error {
 	if err := job.check(); err != nil {
+		return err
+	}
+	uri, err := readURISettings(job.URIVariable, s.connection.CAFile)
+	if err != nil {
 		return err
 	}
 	if err := s.refuseNesting(ctx, job.Claim); err != nil {
@@ -95,7 +102,7 @@ func (s *Session) run(ctx context.Context, job Job) error {
 		return err
 	}
 	defer func() { _ = leases.Close() }()
-	r := &runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment}
+	r := &runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment, uri: uri}
 	for standDown := time.Duration(0); ; standDown = rand.N(min(wire.RenewAfter(job.TTL), longestStandDown)) {
 		lease, err := r.acquire(ctx, standDown)
 		switch {

@@ -38,6 +38,11 @@ func (p Printer) Checked(response *leasedv1.CheckResponse) error {
 	}
 }
 
+// URI prints a tenure's connection string alone.
+func (p Printer) URI(response *leasedv1.FencedURIResponse) error {
+	return p.printf(response, "%s", response.GetUri())
+}
+
 // Written prints a row for each operation of a fenced write.
 func (p Printer) Written(response *leasedv1.FencedWriteResponse) error {
 	rows := [][]string{{"OPERATION", "MATCHED", "MODIFIED", "INSERTED", "DELETED", "ID"}}
