@@ -1,8 +1,9 @@
 LANGUAGES := python typescript java
 TARGETS := generate check worker package-test
+MONGO_TOOLS := $(abspath ../.tools/mongo-tools)
 EACH := $(foreach target,$(TARGETS),$(LANGUAGES:%=$(target)/%))
 
-.PHONY: $(TARGETS) $(EACH) conformance
+.PHONY: $(TARGETS) $(EACH) conformance mongo-tools
 
 # Each target runs in every language's directory; conformance/README.md says what it does there.
 $(TARGETS): %: $(addprefix %/,$(LANGUAGES))
@@ -10,5 +11,10 @@ $(TARGETS): %: $(addprefix %/,$(LANGUAGES))
 $(EACH):
 	$(MAKE) -C $(@F) $(@D)
 
-conformance: worker
+conformance: worker mongo-tools
 	go test -count=1 -tags conformance ./conformance
+
+mongo-tools: $(MONGO_TOOLS)/bin/mongoimport
+
+$(MONGO_TOOLS)/bin/mongoimport:
+	micromamba create --yes --quiet --prefix "$(MONGO_TOOLS)" --override-channels --channel conda-forge mongo-tools=100.13.0

@@ -75,12 +75,18 @@ func workerProgram(t *testing.T, language string) *exec.Cmd {
 		return exec.Command(testbed.Build(t, "sdk/conformance/goworker"))
 	}
 	words := strings.Split(language, "-")
-	path, err := filepath.Abs(filepath.Join("..", words[0], "build", "worker"))
+	return exec.Command(built(t, filepath.Join("..", words[0], "build", "worker"), "make -C sdk/"+words[0]+" worker"), words[1:]...)
+}
+
+// built returns the absolute path of a program that a command must have made.
+func built(t *testing.T, path, command string) string {
+	t.Helper()
+	path, err := filepath.Abs(path)
 	must(t, err)
 	if _, err := os.Stat(path); err != nil {
-		t.Fatalf("%v; run: make -C sdk/%s worker", err, words[0])
+		t.Fatalf("%v; run: %s", err, command)
 	}
-	return exec.Command(path, words[1:]...)
+	return path
 }
 
 func launch(t *testing.T, program *exec.Cmd, connect command) *worker {

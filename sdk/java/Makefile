@@ -17,7 +17,8 @@ worker:
 	mkdir -p build
 	printf '#!/bin/sh\nexec java $(QUICK) -cp "%s/target/classes:%s/target/test-classes:%s" %s\n' \
 		"$(CURDIR)" "$(CURDIR)" "$$(cat target/classpath)" com.leasedhq.leased.conformance.Worker > build/worker
-	chmod +x build/worker
+	sed 's/conformance.Worker$$/conformance.DriverJob/' build/worker > build/job
+	chmod +x build/worker build/job
 
 package-test:
 	$(MAVEN) install -Dmaven.test.skip

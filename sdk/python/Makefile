@@ -11,8 +11,8 @@ generate: $(TOOLS)
 		../../proto/leased/v1/*.proto
 
 check: $(TOOLS)
-	"$(BIN)/ruff" check
-	"$(BIN)/ruff" format --check
+	"$(BIN)/ruff" check --config pyproject.toml . ../../examples/billing
+	"$(BIN)/ruff" format --check --config pyproject.toml . ../../examples/billing
 	"$(BIN)/mypy"
 	"$(BIN)/pytest" -q
 
@@ -21,7 +21,8 @@ worker: $(TOOLS)
 	mkdir -p build
 	printf '#!/bin/sh\nPYTHONPATH="%s/src" exec "%s/python" "%s/conformance/worker.py" "$$@"\n' \
 		"$(CURDIR)" "$(BIN)" "$(CURDIR)" > build/worker
-	chmod +x build/worker
+	printf '#!/bin/sh\nexec "%s/python" "%s/conformance/pymongo_job.py"\n' "$(BIN)" "$(CURDIR)" > build/job
+	chmod +x build/worker build/job
 
 package-test: $(TOOLS)
 	rm -rf dist

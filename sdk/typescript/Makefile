@@ -14,7 +14,8 @@ check: $(COMPILED)
 
 worker: $(COMPILED)
 	printf '#!/bin/sh\nexec node "%s/build/conformance/worker.js"\n' "$(CURDIR)" > build/worker
-	chmod +x build/worker
+	printf '#!/bin/sh\nexec node "%s/build/conformance/mongoose-job.js"\n' "$(CURDIR)" > build/job
+	chmod +x build/worker build/job
 
 # The example is compiled in the new project, so the tarball's types are tested too.
 package-test: $(TOOLS)

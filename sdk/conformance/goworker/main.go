@@ -60,6 +60,8 @@ func (c *call) perform(ctx context.Context) (done protocol.Event, err error) {
 		c.target.cancel()
 	case "status":
 		done.Status, _ = c.target.status.Load().(string)
+	case "fenced_uri":
+		done.URI, err = c.target.lease.Load().FencedURI(ctx, c.Database)
 	case "set_value":
 		err = c.target.lease.Load().SetValue(ctx, c.Value)
 	case "increment", "write_sample":

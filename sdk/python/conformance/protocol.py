@@ -34,6 +34,7 @@ _REASONS: dict[type[BaseException], str] = {
     leased.InvalidFieldError: "INVALID_FIELD",
     leased.UnauthenticatedError: "UNAUTHENTICATED",
     leased.NotAllowedError: "NOT_ALLOWED",
+    leased.NoGatewayError: "NO_GATEWAY",
     leased.OverloadedError: "OVERLOADED",
     leased.UnavailableError: "STORE_UNAVAILABLE",
 }

@@ -71,6 +71,8 @@ class Worker:
                 target.task.cancel()
             case "status":
                 return {"status": self.client.status(target.command["name"]).value}
+            case "fenced_uri":
+                return {"uri": await target.lease.fenced_uri(command.get("database", ""))}
             case "set_value":
                 await target.lease.set_value(command["value"])
             case "increment" | "write_sample":

@@ -64,6 +64,8 @@ class Worker:
                 target.stop.set()
             case "status":
                 return {"status": self.client.status(target.command["name"]).value}
+            case "fenced_uri":
+                return {"uri": target.lease.fenced_uri(command.get("database", ""))}
             case "set_value":
                 target.lease.set_value(command["value"])
             case "increment" | "write_sample":

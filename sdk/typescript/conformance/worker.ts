@@ -187,6 +187,8 @@ async function run(command: Command): Promise<object> {
       break;
     case "status":
       return { status: target().status };
+    case "fenced_uri":
+      return { uri: await present(target().lease, "lease").fencedUri(command.database) };
     case "set_value":
       await present(target().lease, "lease").setValue(command.value ?? "");
       break;

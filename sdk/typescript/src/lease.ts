@@ -1,9 +1,9 @@
 import { checkArguments, checkFlag, checkOptions, type OptionNames } from "./arguments.js";
 import { commit } from "./commit.js";
-import { invalidField, isTransient } from "./errors.js";
+import { invalidField, isTransient, LeaseLostError } from "./errors.js";
 import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { isOperation, type Operation, type OperationResult } from "./operations.js";
-import { checkValue } from "./options.js";
+import { checkLabel, checkValue } from "./options.js";
 import type { Tenure } from "./tenure.js";
 import { clamp } from "./time.js";
 import { attemptMs } from "./transport.js";
@@ -59,6 +59,25 @@ export class Lease implements AsyncDisposable {
     }
     checkArguments("write", arguments.length, ["operations", "options"]);
     return write(this.#tenure, [operations].flat(), this.#completes("write", options));
+  }
+
+  /**
+   * A MongoDB connection string whose writes commit within this tenure or not at all. Connect anew in
+   * each tenure, and keep the URI out of logs. Without a gateway, the error's reason is NO_GATEWAY.
+   *
+   * @param database The URI's default database.
+   */
+  async fencedUri(database = ""): Promise<string> {
+    checkArguments("fencedUri", arguments.length, ["database"]);
+    checkLabel("database", database);
+    this.signal.throwIfAborted();
+    const request = { name: this.name, generation: this.generation, database };
+    try {
+      return (await this.#tenure.transport.call(LeaseServiceService.fencedUri, request)).uri;
+    } catch (error) {
+      if (error instanceof LeaseLostError) this.#tenure.end(error);
+      throw error;
+    }
   }
 
   /** Changes what the tenure advertises, and returns once this value or a later one is stored. */

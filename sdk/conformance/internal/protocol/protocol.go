@@ -45,6 +45,7 @@ type Event struct {
 	EndReason  string `json:"end_reason,omitempty"`
 
 	Status  string   `json:"status,omitempty"`
+	URI     string   `json:"uri,omitempty"`
 	Results []Result `json:"results,omitempty"`
 
 	Reason  string `json:"reason,omitempty"`

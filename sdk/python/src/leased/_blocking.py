@@ -66,6 +66,17 @@ class Lease(BaseLease):
         """
         return self._results(_result(self._write(operations, complete_job)))
 
+    def fenced_uri(self, database: str = "") -> str:
+        """Returns a MongoDB connection string whose writes commit within this tenure or not at all.
+
+        `database` is its default database. Connect anew in each tenure, and keep the URI out of logs.
+
+        Raises:
+            LeaseLostError: The tenure is over.
+            NoGatewayError: The service has no gateway.
+        """
+        return _result(self._fenced_uri(database))
+
     def set_value(self, value: str) -> None:
         """Changes what the tenure advertises."""
         _result(self._set_value(value))

@@ -85,6 +85,10 @@ class NotAllowedError(LeasedError):
     """The principal lacks a permission on this lease."""
 
 
+class NoGatewayError(LeasedError):
+    """The service has no gateway, and so no connection string to give."""
+
+
 class UnavailableError(LeasedError):
     """No instance could serve the call within retry_for. A write that raises this may have applied."""
 

@@ -115,6 +115,19 @@ class Holding:
         self.job_completed |= request.complete_job
         return response
 
+    async def fenced_uri(self, database: str) -> str:
+        self.check()
+        request = api.FencedURIRequest(name=self.terms.name, generation=self.generation, database=database)
+
+        async def send(instance: Instance) -> str:
+            return (await instance.call(instance.leases.FencedURI, request, ATTEMPT_LIMIT)).uri
+
+        try:
+            return await self._route.retry(send, self._retry_for)
+        except LeaseLostError as error:
+            self.lose(error)
+            raise
+
     async def release(self, complete_job: bool) -> None:
         """Also tells the service after a loss: a revoked tenure's successor waits to hear it."""
         async with self._releasing:

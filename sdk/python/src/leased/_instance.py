@@ -52,6 +52,7 @@ _ERRORS: dict[str, type[errors.LeasedError]] = {
     "EXPECTATION_FAILED": errors.ExpectationFailedError,
     "DUPLICATE_KEY": errors.DuplicateKeyError,
     "WRITE_REJECTED": errors.WriteRejectedError,
+    "NO_GATEWAY": errors.NoGatewayError,
     "WRITE_TIMEOUT": errors.WriteTimeoutError,
     "INVALID_FIELD": errors.InvalidFieldError,
     "INVALID_CURSOR": errors.InvalidFieldError,

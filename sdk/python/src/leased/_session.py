@@ -203,6 +203,10 @@ class BaseLease:
     def _results(self, response: api.FencedWriteResponse) -> list[OperationResult]:
         return decode_results(response, self._session.codec)
 
+    def _fenced_uri(self, database: str) -> Future[str]:
+        _fields.check_label("database", database)
+        return self._session.loop.submit(lambda: self._holding.fenced_uri(database))
+
     def _set_value(self, value: str) -> Future[None]:
         _fields.check_value(value)
         return self._session.loop.submit(lambda: self._holding.set_value(value))

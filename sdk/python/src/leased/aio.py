@@ -74,6 +74,17 @@ class Lease(BaseLease):
         """
         return self._results(await asyncio.wrap_future(self._write(operations, complete_job)))
 
+    async def fenced_uri(self, database: str = "") -> str:
+        """Returns a MongoDB connection string whose writes commit within this tenure or not at all.
+
+        `database` is its default database. Connect anew in each tenure, and keep the URI out of logs.
+
+        Raises:
+            LeaseLostError: The tenure is over.
+            NoGatewayError: The service has no gateway.
+        """
+        return await asyncio.wrap_future(self._fenced_uri(database))
+
     async def set_value(self, value: str) -> None:
         """Changes what the tenure advertises."""
         await asyncio.wrap_future(self._set_value(value))

@@ -1,5 +1,6 @@
 package com.leasedhq.leased;
 
+import com.leasedhq.leased.v1.FencedURIRequest;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.ReleaseRequest;
 import java.time.Duration;
@@ -77,6 +78,30 @@ public final class Lease implements AutoCloseable {
   public List<OperationResult> writeAndCompleteJob(List<Operation> operations) {
     requireJobKey();
     return new FencedWrite(tenure, operations, codecs, true).send();
+  }
+
+  /**
+   * A MongoDB connection string whose writes commit within this tenure or not at all. Connect anew
+   * in each tenure, and keep the URI out of logs.
+   *
+   * @param database the URI's default database, which may be empty
+   * @throws LeaseLostException if the tenure is over
+   * @throws LeasedException with the reason {@code NO_GATEWAY} if the service has no gateway
+   */
+  public String fencedUri(String database) throws InterruptedException {
+    FencedURIRequest request =
+        FencedURIRequest.newBuilder()
+            .setName(name())
+            .setGeneration(generation())
+            .setDatabase(Fields.label("database", database))
+            .build();
+    tenure.ensureHeld();
+    try {
+      return tenure.transport.call(name(), LeaseServiceGrpc.getFencedURIMethod(), request).getUri();
+    } catch (LeaseLostException loss) {
+      tenure.end(loss);
+      throw loss;
+    }
   }
 
   /** Changes what the tenure advertises, and returns once this value or a later one is stored. */

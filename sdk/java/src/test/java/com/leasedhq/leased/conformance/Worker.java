@@ -131,6 +131,7 @@ public final class Worker {
           case "finish" -> target.finishes.add(command);
           case "cancel" -> target.thread.interrupt();
           case "status" -> fields.put("status", target.status.name().toLowerCase(Locale.ROOT));
+          case "fenced_uri" -> fields.put("uri", target.lease.fencedUri(text("database")));
           case "set_value" -> target.lease.setValue(text("value"));
           case "increment", "write_sample" -> fields.put("results", write(target.lease));
           default -> throw new IllegalArgumentException("unknown op " + text("op"));
