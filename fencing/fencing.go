@@ -4,7 +4,7 @@
 // Use [Advance] when your transaction runs in a deployment that the service does not
 // reach. The service keeps its own fences, and does not look at these.
 //
-// Advance promises less than FencedWrite. It refuses a generation only once a
+// Advance promises less than FencedWrite and the gateway. It refuses a generation only once a
 // higher one has passed the same fence, so a holder whose tenure has ended can
 // still write until its successor has. It also believes any generation that it
 // is given. A new holder should therefore call Advance, and commit, before it
