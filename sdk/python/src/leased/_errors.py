@@ -89,6 +89,10 @@ class NoGatewayError(LeasedError):
     """The service has no gateway, and so no connection string to give."""
 
 
+class UpgradeNeededError(LeasedError):
+    """The feature is off until an operator runs `leased upgrade`. Nothing was done."""
+
+
 class UnavailableError(LeasedError):
     """No instance could serve the call within retry_for. A write that raises this may have applied."""
 

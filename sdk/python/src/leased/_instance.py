@@ -53,6 +53,7 @@ _ERRORS: dict[str, type[errors.LeasedError]] = {
     "DUPLICATE_KEY": errors.DuplicateKeyError,
     "WRITE_REJECTED": errors.WriteRejectedError,
     "NO_GATEWAY": errors.NoGatewayError,
+    "UPGRADE_NEEDED": errors.UpgradeNeededError,
     "WRITE_TIMEOUT": errors.WriteTimeoutError,
     "INVALID_FIELD": errors.InvalidFieldError,
     "INVALID_CURSOR": errors.InvalidFieldError,
