@@ -6,11 +6,15 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"google.golang.org/grpc"
 
+	"github.com/leasedhq/leased/internal/service/gateway/gatewaytest"
 	"github.com/leasedhq/leased/internal/testing/testbed"
+	"github.com/leasedhq/leased/internal/testing/testcert"
 	"github.com/leasedhq/leased/leasedtest"
 	"github.com/leasedhq/leased/server"
 )
@@ -39,4 +43,21 @@ func TestAnInstanceThatDoesNotKnowTheCallIsToBeUpgraded(t *testing.T) {
 	t.Cleanup(older.Stop)
 	b := bed{t, listener.Addr().String(), "older"}
 	b.ends(b.start("uri", "--generation", "1"), 1, `NO_GATEWAY.*upgrade every instance`)
+}
+
+func TestTheCommandsDriverTrustsTheAuthorityThatLeasectlDoes(t *testing.T) {
+	t.Parallel()
+	authority := testcert.NewAuthority(t)
+	instance := authority.Issue(t, "instance")
+	service := leasedtest.Start(t, leasedtest.OnMongo(testbed.Mongo(t)), func(config *server.Config) {
+		config.TLSCert = instance.CertFile
+		config.TLSKey = instance.KeyFile
+	})
+	b := bed{t, service.Endpoints()[0], "trusting"}
+	run := b.start("run", "--tls-ca", authority.CertFile, "--uri-env", "URI", "--", "sh", "-c", `echo "$URI"; exec sleep 600`)
+	testbed.Eventually(t, "the command to print its URI", func() bool { return strings.HasSuffix(run.Output(), "\n") })
+	payments := gatewaytest.Connect(t, strings.TrimSpace(run.Output())).Database(testbed.Database(t)).Collection("payments")
+	if _, err := payments.InsertOne(t.Context(), bson.M{"amount": 10}); err != nil {
+		t.Fatal(err)
+	}
 }

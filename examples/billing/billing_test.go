@@ -20,7 +20,7 @@ func TestAFrozenLeaderBillsTwiceOnlyWithoutTheGateway(t *testing.T) {
 	t.Logf("%s", output)
 	rest := string(output)
 	for _, step := range []string{
-		"directly", "FREEZING", "host B: billed customer-2", "WAKING", "host A: billed customer-2",
+		"directly", "host A: billed customer-1", "FREEZING", "host B: billed customer-2", "WAKING", "host A: billed customer-2",
 		"customer-1 has 1, customer-2 has 2, customer-3 has 1",
 		"through the gateway", "FREEZING", "host B: billed customer-2", "WAKING", `generation 1 of lease "fenced" has ended`,
 		"customer-1 has 1, customer-2 has 1, customer-3 has 1",

@@ -3,13 +3,14 @@
 package main
 
 import (
-	"bytes"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -85,8 +86,10 @@ func (s scene) freezeALeader(ctx context.Context) error {
 	select {
 	case <-asked:
 	case <-first.job.Done():
-		return fmt.Errorf("the job ended early:\n%s", &first.output)
+		first.report()
+		return errors.New("the job ended early")
 	}
+	first.report()
 	fmt.Printf("  FREEZING host A, which has just read that %s is due\n", unlucky)
 	// A paused machine renews nothing, and closing a client releases nothing.
 	if err := errors.Join(first.job.Signal(syscall.SIGSTOP), first.leases.Close()); err != nil {
@@ -98,6 +101,7 @@ func (s scene) freezeALeader(ctx context.Context) error {
 		return err
 	}
 	defer second.stop()
+	<-second.job.Done()
 	second.report()
 
 	fmt.Println("  WAKING host A")
@@ -105,6 +109,7 @@ func (s scene) freezeALeader(ctx context.Context) error {
 	if err := first.job.Signal(syscall.SIGCONT); err != nil {
 		return err
 	}
+	<-first.job.Done()
 	first.report()
 	return ctx.Err()
 }
@@ -128,7 +133,8 @@ type host struct {
 	name   string
 	leases *client.Client
 	job    *tether.Child
-	output bytes.Buffer
+	// output reads the file that the job prints to.
+	output *os.File
 }
 
 // lead waits for the lease and starts the job.
@@ -139,7 +145,7 @@ func (s scene) lead(ctx context.Context, name, meterURL string) (_ *host, err er
 	}
 	defer func() {
 		if err != nil {
-			_ = h.leases.Close()
+			h.close()
 		}
 	}()
 	lease, err := h.leases.Acquire(ctx, s.name, client.Holder(name), client.TTL(ttl), client.Wait(client.Forever))
@@ -151,11 +157,19 @@ func (s scene) lead(ctx context.Context, name, meterURL string) (_ *host, err er
 	if err != nil {
 		return nil, err
 	}
+	printed, err := os.CreateTemp(s.directory, "output")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = printed.Close() }()
+	if h.output, err = os.Open(printed.Name()); err != nil {
+		return nil, err
+	}
 	command := exec.CommandContext(ctx, filepath.Join(s.directory, "venv/bin/python"), "-u", "billing.py", "2026-05")
 	command.Dir = s.directory
 	command.Env = []string{"MONGODB_URI=" + uri, "METER_URL=" + meterURL}
-	command.Stdout = &h.output
-	command.Stderr = &h.output
+	command.Stdout = printed
+	command.Stderr = printed
 	h.job, err = tether.Start(command)
 	return h, err
 }
@@ -172,12 +186,12 @@ func (s scene) uri(ctx context.Context, lease *client.Lease) (string, error) {
 	return direct.JoinPath(s.name).String(), nil
 }
 
-// report waits for the job's end and shows what it printed, without the frames of a traceback.
+// report shows what the job has printed since the last report, without the frames of a traceback.
 func (h *host) report() {
-	<-h.job.Done()
-	for line := range strings.Lines(h.output.String()) {
+	for lines := bufio.NewScanner(h.output); lines.Scan(); {
+		line := lines.Text()
 		if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "Traceback") {
-			message, _, _ := strings.Cut(strings.TrimSpace(line), ", full error")
+			message, _, _ := strings.Cut(line, ", full error")
 			fmt.Printf("    %s: %s\n", h.name, message)
 		}
 	}
@@ -186,5 +200,10 @@ func (h *host) report() {
 func (h *host) stop() {
 	_ = h.job.Kill()
 	<-h.job.Done()
+	h.close()
+}
+
+func (h *host) close() {
+	_ = h.output.Close()
 	_ = h.leases.Close()
 }
