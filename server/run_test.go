@@ -17,6 +17,7 @@ import (
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -143,8 +144,9 @@ func TestAPanicFailsOnlyItsCall(t *testing.T) {
 	methods, err := newCallMetrics(noop.Meter{})
 	mustSucceed(t, err)
 	config := Config{Logger: slog.New(slog.NewJSONHandler(log, nil))}.withDefaults()
-	// With no service, every handler dereferences nil.
+	// With a service that has nothing but its budget, every handler dereferences nil.
 	broken := &instance{config: config, gate: gate, readiness: newReadiness(), observer: newObserver(config.Logger, methods)}
+	broken.service = &service{budget: budget.New()}
 	listener, err := net.Listen("tcp", anyPort)
 	mustSucceed(t, err)
 	grpcServer := broken.newGRPCServer()

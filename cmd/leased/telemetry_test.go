@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/trace"
 	metricservice "go.opentelemetry.io/proto/otlp/collector/metrics/v1"
@@ -79,7 +81,8 @@ func TestAFencedWriteIsOneTraceAndShowsInTheMetrics(t *testing.T) {
 	received := &receiver{}
 	collector := httptest.NewServer(received)
 	defer collector.Close()
-	command := exec.Command(testbed.Build(t, "cmd/leased"), "serve", "--mongo-uri", testbed.Mongo(t), "--database", testbed.Database(t), "--allow-write", "*=*.*")
+	command := exec.Command(testbed.Build(t, "cmd/leased"), "serve", "--mongo-uri", testbed.Mongo(t), "--database", testbed.Database(t), "--allow-write", "*=*.*",
+		"--gateway-listen", "127.0.0.1:0")
 	command.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL, "OTEL_EXPORTER_OTLP_HEADERS=Bearer collector-secret"}
 	instance := testbed.StartInstance(t, command)
 
@@ -92,7 +95,13 @@ func TestAFencedWriteIsOneTraceAndShowsInTheMetrics(t *testing.T) {
 	must(leases.Lead(t.Context(), "private-name", func(ctx context.Context, lease *client.Lease) error {
 		ctx, span := tracers.Tracer("test").Start(ctx, "settle")
 		defer span.End()
-		_, err := lease.Write(ctx, client.Insert(testbed.Database(t), "payments", bson.M{"paid": true}))
+		uri, err := lease.FencedURI(ctx, "")
+		must(err)
+		throughGateway, err := mongo.Connect(options.Client().ApplyURI(uri))
+		must(err)
+		must(throughGateway.Ping(ctx, nil))
+		must(throughGateway.Disconnect(ctx))
+		_, err = lease.Write(ctx, client.Insert(testbed.Database(t), "payments", bson.M{"paid": true}))
 		return err
 	}, client.Holder("private-holder")))
 
