@@ -3,9 +3,6 @@
 package gateway_test
 
 import (
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -19,44 +16,13 @@ import (
 	"github.com/leasedhq/leased/server"
 )
 
-func startSet(t *testing.T, settings localmongo.Options) *localmongo.ReplicaSet {
-	t.Helper()
-	set, err := localmongo.Start(t.Context(), settings)
-	must(t, err)
-	t.Cleanup(func() { must(t, set.Stop()) })
-	return set
-}
-
 func administer(t *testing.T, client *mongo.Client, text string) {
 	t.Helper()
 	must(t, client.Database("admin").RunCommand(t.Context(), parse(t, text)).Err())
 }
 
-// startSharded returns the URI of two mongos, in front of the shards left and right.
-func startSharded(t *testing.T) string {
-	t.Helper()
-	config := startSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
-	mongod, err := localmongo.Find(t.Context(), nil)
-	must(t, err)
-	routers := []string{testbed.FreeAddress(t), testbed.FreeAddress(t)}
-	for _, address := range routers {
-		_, port, _ := strings.Cut(address, ":")
-		mongos := exec.Command(filepath.Join(filepath.Dir(mongod), "mongos"), "--configdb", "config/"+config.Members()[0].Address(),
-			"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"))
-		mongos.Env = localmongo.Environment()
-		testbed.StartProcess(t, mongos)
-	}
-	uri := "mongodb://" + strings.Join(routers, ",") + "/"
-	client := gatewaytest.Connect(t, uri)
-	for _, name := range []string{"left", "right"} {
-		shard := startSet(t, localmongo.Options{Name: name, Args: []string{"--shardsvr"}})
-		administer(t, client, `{"addShard": "`+name+"/"+shard.Members()[0].Address()+`", "name": "`+name+`"}`)
-	}
-	return uri
-}
-
 func TestTransactionsAreFencedAcrossShards(t *testing.T) {
-	uri := startSharded(t)
+	uri := testbed.StartSharded(t)
 	client := gatewaytest.Connect(t, uri)
 	// The fence is on one shard, unsharded data on the other, and sharded data on both.
 	instance := gatewaytest.Start(t, func(config *server.Config, data string) {
@@ -77,7 +43,7 @@ func TestTransactionsAreFencedAcrossShards(t *testing.T) {
 }
 
 func TestSecondariesAndElections(t *testing.T) {
-	set := startSet(t, localmongo.Options{Members: 3, Args: []string{"--setParameter=enableTestCommands=1"}})
+	set := testbed.StartSet(t, localmongo.Options{Members: 3, Args: []string{"--setParameter=enableTestCommands=1"}})
 	instance := gatewaytest.Start(t, func(config *server.Config, _ string) { config.MongoURI = set.URI() })
 	direct := instance.Direct()
 	fill(t, direct.Collection("rows"), 1)

@@ -47,9 +47,6 @@ type Upstream interface {
 }
 
 func (g *Gateway) write(ctx context.Context, r *request) (bson.Raw, error) {
-	if g.config.Writes == nil {
-		return nil, protocol.Errorf(protocol.CommandNotSupported, "this gateway takes writes only in a transaction")
-	}
 	source := &writeUpstream{gateway: g, tenure: r.tenure}
 	defer source.close()
 	return g.config.Writes.Write(ctx, Write{

@@ -3,6 +3,7 @@ package mongodb
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -14,6 +15,13 @@ import (
 // receiptRetention keeps the promise of 10 minutes with a margin for the
 // difference between the wall clocks of MongoDB's members.
 const receiptRetention = 15 * time.Minute
+
+// pieceBytes is the most of a response in one receipt, since a findAndModify's can be
+// larger than a document. A response of just this size goes on in the receipt of nextPiece.
+const pieceBytes = 12 << 20
+
+// nextPiece is an id that no request can have.
+func nextPiece(requestID string) string { return requestID + separator }
 
 func (s *Store) putReceipt(receipt *store.Receipt) store.Statement {
 	id := key(receipt.Name, receipt.RequestID)
@@ -35,9 +43,16 @@ func (s *Store) probeReceipt(name, requestID string) store.Statement {
 
 // PutReceipts implements store.Transaction.
 func (t *transaction) PutReceipts(receipts []store.Receipt) error {
-	statements := make([]store.Statement, len(receipts))
-	for i := range receipts {
-		statements[i] = t.store.putReceipt(&receipts[i])
+	statements := make([]store.Statement, 0, len(receipts))
+	for _, receipt := range receipts {
+		for receipt.RequestID != "" && len(receipt.Response) >= pieceBytes {
+			piece := receipt
+			piece.Response = receipt.Response[:pieceBytes]
+			statements = append(statements, t.store.putReceipt(&piece))
+			receipt.RequestID = nextPiece(receipt.RequestID)
+			receipt.Response = receipt.Response[pieceBytes:]
+		}
+		statements = append(statements, t.store.putReceipt(&receipt))
 	}
 	_, err := t.runAll(statements)
 	if code(err) == store.CodeDuplicateKey {
@@ -48,6 +63,28 @@ func (t *transaction) PutReceipts(receipts []store.Receipt) error {
 
 // ReadReceipts implements store.Transaction.
 func (t *transaction) ReadReceipts(requests []store.RequestKey) (map[store.RequestKey]*store.Receipt, error) {
+	receipts, err := t.readPieces(requests)
+	if err != nil {
+		return nil, err
+	}
+	for request, receipt := range receipts {
+		if len(receipt.Response) != pieceBytes {
+			continue
+		}
+		request.RequestID = nextPiece(request.RequestID)
+		rest, err := t.ReadReceipts([]store.RequestKey{request})
+		if err != nil {
+			return nil, err
+		}
+		if rest[request] == nil {
+			return nil, fmt.Errorf("the end of the receipt %q has expired", receipt.RequestID)
+		}
+		receipt.Response = append(receipt.Response, rest[request].Response...)
+	}
+	return receipts, nil
+}
+
+func (t *transaction) readPieces(requests []store.RequestKey) (map[store.RequestKey]*store.Receipt, error) {
 	ids := make([]string, len(requests))
 	for i, request := range requests {
 		ids[i] = key(request.Name, request.RequestID)

@@ -181,7 +181,7 @@ func (index uniqueIndex) keyOf(document bson.Raw) string {
 func plainValue(value bson.RawValue) bool {
 	switch value.Type {
 	case bson.TypeString, bson.TypeObjectID, bson.TypeInt32, bson.TypeInt64, bson.TypeDouble, bson.TypeDecimal128,
-		bson.TypeBinary, bson.TypeDateTime, bson.TypeBoolean:
+		bson.TypeBinary, bson.TypeDateTime, bson.TypeBoolean, bson.TypeNull:
 		return true
 	case bson.TypeEmbeddedDocument:
 		for key, inner := range protocol.Fields(value.Value) {

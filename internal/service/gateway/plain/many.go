@@ -48,7 +48,9 @@ type parts struct {
 	// _id index's own, only they can use that index.
 	byPattern bool
 	window    window
-	total     store.Result
+	// listed says that names have come, so documents may have changed.
+	listed bool
+	total  store.Result
 	// failed is the error that ended the statement.
 	failed entry
 }
@@ -69,17 +71,23 @@ func (c *command) changeInParts(ctx context.Context, statement store.Statement) 
 }
 
 func (p *parts) run(ctx context.Context) error {
-	listing, err := p.listing(ctx)
+	indexes, err := p.indexes(ctx, namespaceOf(&p.statement))
 	if err != nil {
 		return err
 	}
-	for batch, err := range p.batches(ctx, namespaceOf(&p.statement), listing) {
-		if err == nil {
-			err = p.change(ctx, batch)
-		}
-		if err != nil || p.failed != nil {
-			return err
-		}
+	locale, _ := p.statement.Options.Lookup("collation", "locale").StringValueOK()
+	p.byPattern = locale != "" && locale != "simple" && slices.ContainsFunc(indexes, func(index bson.Raw) bool {
+		return index.Lookup("name").StringValue() == "_id_" && index.Lookup("collation").IsZero()
+	})
+	// Whether an update repeats a unique key depends on its order. Nothing else does.
+	inOrder := p.statement.Kind == store.Update && slices.ContainsFunc(indexes, func(index bson.Raw) bool { return truthy(index.Lookup("unique")) })
+	err = p.changeListed(ctx, inOrder)
+	if inOrder && !p.listed && codeOf(err) != 0 {
+		// MongoDB keeps the order in memory, and fails if there is too much of it.
+		err = p.changeListed(ctx, false)
+	}
+	if err != nil || p.failed != nil {
+		return err
 	}
 	if p.total.Count > 0 {
 		return nil
@@ -92,37 +100,42 @@ func (p *parts) run(ctx context.Context) error {
 	return p.apply(ctx, last)
 }
 
-// listing is the aggregate that names the documents. It groups them by _id under the
-// statement's collation, so no two names match one document: not if the scan meets it
-// twice, not if shards repeat an _id, and not if the collation takes "A" for "a".
-func (p *parts) listing(ctx context.Context) (bson.Raw, error) {
-	s, target := &p.statement, namespaceOf(&p.statement)
+func (p *parts) changeListed(ctx context.Context, inOrder bool) error {
 	concern, err := p.readConcern(ctx, "local")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	indexes, err := p.indexes(ctx, target)
-	if err != nil {
-		return nil, err
+	listing := protocol.Document(append(matching(&p.statement, p.naming(inOrder)...), concern, protocol.Set("allowDiskUse", true))...)
+	for batch, err := range p.batches(ctx, namespaceOf(&p.statement), listing) {
+		if err != nil {
+			return err
+		}
+		p.listed = true
+		if err := p.change(ctx, batch); err != nil || p.failed != nil {
+			return err
+		}
 	}
-	locale, _ := s.Options.Lookup("collation", "locale").StringValueOK()
-	p.byPattern = locale != "" && locale != "simple" && slices.ContainsFunc(indexes, func(index bson.Raw) bool {
-		return index.Lookup("name").StringValue() == "_id_" && index.Lookup("collation").IsZero()
-	})
+	return nil
+}
 
-	group := bson.M{"_id": "$_id"}
+// naming is the stages that name the matching documents. They group them by _id under the
+// statement's collation, so no two names match one document: not if the scan meets it
+// twice, not if shards repeat an _id, and not if the collation takes "A" for "a".
+func (p *parts) naming(inOrder bool) []any {
+	group := bson.M{"_id": "$id"}
 	if p.byPattern {
-		group["spellings"] = bson.M{"$push": "$_id"}
+		group["spellings"] = bson.M{"$push": "$id"}
 	}
-	stages := []any{bson.M{"$group": group}, bson.M{"$sort": bson.M{"_id": 1}}}
-	if s.Kind == store.Update && slices.ContainsFunc(indexes, func(index bson.Raw) bool { return truthy(index.Lookup("unique")) }) {
-		// Whether an update repeats a unique key depends on its order. Numbering the
-		// documents by a field that none has keeps the order of the filter and its hint.
-		group["place"] = bson.M{"$min": "$place"}
-		number := bson.M{"sortBy": bson.M{"none": 1}, "output": bson.M{"place": bson.M{"$documentNumber": bson.M{}}}}
-		stages = []any{bson.M{"$project": bson.M{"_id": 1}}, bson.M{"$setWindowFields": number}, bson.M{"$group": group}, bson.M{"$sort": bson.M{"place": 1}}}
+	if !inOrder {
+		return []any{bson.M{"$project": bson.M{"_id": 0, "id": "$_id"}}, bson.M{"$group": group}, bson.M{"$sort": bson.M{"_id": 1}}}
 	}
-	return protocol.Document(append(matching(s, stages...), concern, protocol.Set("allowDiskUse", true))...), nil
+	// Only an array can number the documents in the order of the filter and its hint.
+	group["place"] = bson.M{"$min": "$place"}
+	return []any{
+		bson.M{"$group": bson.M{"_id": nil, "id": bson.M{"$push": "$_id"}}},
+		bson.M{"$unwind": bson.M{"path": "$id", "includeArrayIndex": "place"}},
+		bson.M{"$group": group}, bson.M{"$sort": bson.M{"place": 1}},
+	}
 }
 
 // change applies the statement to the named documents, a part at a time.

@@ -14,12 +14,13 @@ import (
 
 // MongoDB's errors for $merge.
 var (
-	noMatchingDocument = protocol.Code{Number: 13113, Name: "MergeStageNoMatchingDocument"}
-	badMergeValue      = protocol.Code{Number: 51132, Name: "Location51132"}
-	arrayMergeValue    = protocol.Code{Number: 51185, Name: "Location51185"}
-	badMergeModes      = protocol.Code{Number: 51189, Name: "Location51189"}
-	noUniqueIndex      = protocol.Code{Number: 51183, Name: "Location51183"}
-	badMergeFields     = protocol.Code{Number: 51186, Name: "Location51186"}
+	noMatchingDocument    = protocol.Code{Number: 13113, Name: "MergeStageNoMatchingDocument"}
+	badMergeValue         = protocol.Code{Number: 51132, Name: "Location51132"}
+	arrayMergeValue       = protocol.Code{Number: 51185, Name: "Location51185"}
+	badMergeModes         = protocol.Code{Number: 51181, Name: "Location51181"}
+	noUniqueIndex         = protocol.Code{Number: 51183, Name: "Location51183"}
+	noUniqueIndexOnMongos = protocol.Code{Number: 51190, Name: "Location51190"}
+	badMergeFields        = protocol.Code{Number: 51186, Name: "Location51186"}
 )
 
 // mergeStage is a $merge, which the gateway carries out as one statement for each document.
@@ -144,10 +145,18 @@ func (c *command) checkOn(ctx context.Context, stage *mergeStage) error {
 		return err
 	}
 	indexes, err := c.indexes(ctx, stage.target)
-	if err == nil && !slices.ContainsFunc(indexes, stage.uniqueIn) {
-		err = protocol.Errorf(noUniqueIndex, "Cannot find index to verify that join fields will be unique")
+	if err != nil || slices.ContainsFunc(indexes, stage.uniqueIn) {
+		return err
 	}
-	return err
+	hello, err := c.Upstream.Run(ctx, "admin", protocol.Document(protocol.Set("hello", 1)))
+	if err != nil {
+		return err
+	}
+	code := noUniqueIndex
+	if role, _ := hello.Lookup("msg").StringValueOK(); role == "isdbgrid" {
+		code = noUniqueIndexOnMongos
+	}
+	return protocol.Errorf(code, "Cannot find index to verify that join fields will be unique")
 }
 
 func (m *mergeStage) uniqueIn(index bson.Raw) bool {

@@ -190,7 +190,7 @@ func checkFields(owner string, fields bson.Raw, required ...string) error {
 		}
 		// MongoDB takes null for a field that is left out.
 		if !sound && value.Type != bson.TypeNull {
-			return protocol.Errorf(protocol.TypeMismatch, "BSON field '%s.%s' is the wrong type '%s', expected types %v", owner, key, value.Type, types)
+			return protocol.Errorf(wrongType(string(key)), "BSON field '%s.%s' is the wrong type '%s', expected types %v", owner, key, value.Type, types)
 		}
 	}
 	for _, name := range required {
@@ -199,6 +199,14 @@ func checkFields(owner string, fields bson.Raw, required ...string) error {
 		}
 	}
 	return nil
+}
+
+// wrongType is MongoDB's code for a field's. It reads those that have two forms with parsers of their own.
+func wrongType(field string) protocol.Code {
+	if field == "u" || field == "updateMods" || field == "hint" {
+		return protocol.FailedToParse
+	}
+	return protocol.TypeMismatch
 }
 
 // pick copies those of the fields that a document has. It returns nil if it has none.
