@@ -4,6 +4,7 @@ package gateway_test
 
 import (
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/service/gateway/gatewaytest"
+	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/server"
 )
@@ -34,12 +36,47 @@ func TestTransactionsAreFencedAcrossShards(t *testing.T) {
 	t.Run("commits", func(t *testing.T) { checkTransactions(t, instance) })
 	t.Run("frozen leader", func(t *testing.T) { checkFrozenLeader(t, instance) })
 	t.Run("missing fence", func(t *testing.T) { checkMissingFence(t, instance) })
+	t.Run("bad start", func(t *testing.T) { checkBadStart(t, instance) })
+	t.Run("failed lock", func(t *testing.T) { checkFailedLock(t, instance) })
 	t.Run("new collection", func(t *testing.T) {
 		fenced := instance.Fenced(instance.Acquire("creator"))
 		ctx, session := begin(t, fenced.Client())
 		must(t, errorOf(fenced.Collection("fresh").InsertOne(ctx, bson.M{})))
 		must(t, session.CommitTransaction(ctx))
 	})
+}
+
+// checkFailedLock has the fence's lock time out on mongos before that has chosen a shard.
+// No shard has then aborted anything, and mongos takes the transaction's next statement.
+func checkFailedLock(t *testing.T, instance *gatewaytest.Instance) {
+	held := instance.Acquire("unlocked")
+	through, session := logIn(t, instance, held), newScript(t)
+	session.want(succeeds, through, instance.Data, 1, `{"insert": "unlocked", "documents": [{}], "startTransaction": true}`)
+	session.want(succeeds, through, "admin", 1, commit)
+
+	var routers []*mongo.Client
+	for _, host := range options.Client().ApplyURI(instance.Config.MongoURI).Hosts {
+		router := gatewaytest.Connect(t, "mongodb://"+host)
+		administer(t, router, `{"configureFailPoint": "blockDatabaseCacheLookup", "mode": "alwaysOn"}`)
+		administer(t, router, `{"flushRouterConfig": "`+instance.Config.Database+`"}`)
+		routers = append(routers, router)
+	}
+	first := session.statement(2, `{"insert": "unlocked", "documents": [{}], "startTransaction": true, "maxTimeMS": 1}`)
+	must(t, errorOf(through.Write(protocol.NewCommand(instance.Data, first).Message())))
+	// The answer waits for a Check, which the fail point holds up too.
+	time.Sleep(500 * time.Millisecond)
+	for _, router := range routers {
+		administer(t, router, `{"configureFailPoint": "blockDatabaseCacheLookup", "mode": "off"}`)
+	}
+	must(t, errorOf(through.receive()))
+
+	// A program that ignores the error, and goes on.
+	session.send(through, instance.Data, 2, `{"insert": "unlocked", "documents": [{"late": true}]}`)
+	instance.Release(held)
+	session.send(through, "admin", 2, commit)
+	if count(t, instance.Direct().Collection("unlocked"), bson.M{"late": true}) != 0 {
+		t.Error("a transaction committed after its tenure")
+	}
 }
 
 func TestSecondariesAndElections(t *testing.T) {

@@ -20,8 +20,10 @@ type sessionFence struct {
 	session Session
 	// opened is a cluster time at which the document existed.
 	opened bson.Timestamp
-	// lock is the command that locks it, or fails.
-	lock bson.Raw
+}
+
+func (t Tenure) storedFence(session Session) mongodb.SessionFence {
+	return mongodb.SessionFence{Name: t.Name, Generation: t.Generation, Session: session}
 }
 
 // openFence returns a session's fence, which it stores first if this instance has not yet.
@@ -35,9 +37,8 @@ func (g *Gateway) openFence(ctx context.Context, state *tenureState, session Ses
 			return sessionFence{}, err
 		}
 	}
-	stored := mongodb.SessionFence{Name: tenure.Name, Generation: tenure.Generation, Session: session}
 	opened, err := patiently(ctx, func(ctx context.Context) (store.Time, error) {
-		at, err := g.storeFence(ctx, state, stored)
+		at, err := g.storeFence(ctx, state, tenure.storedFence(session))
 		if errors.Is(err, mongodb.ErrFenceClosed) {
 			err = g.staleOr(ctx, tenure, err)
 		}
@@ -49,7 +50,7 @@ func (g *Gateway) openFence(ctx context.Context, state *tenureState, session Ses
 	if err != nil {
 		return sessionFence{}, err
 	}
-	fence := sessionFence{session: session, opened: timestamp(opened), lock: g.config.Store.LockSessionFence(stored)}
+	fence := sessionFence{session: session, opened: timestamp(opened)}
 	if !state.fences.put(session, fence) {
 		g.closeFences(ctx, tenure, []sessionFence{fence})
 		return sessionFence{}, protocol.Errorf(protocol.TooManySessions,
@@ -76,7 +77,7 @@ func (g *Gateway) closeFences(ctx context.Context, tenure Tenure, fences []sessi
 	}
 	stored := make([]mongodb.SessionFence, len(fences))
 	for i, fence := range fences {
-		stored[i] = mongodb.SessionFence{Name: tenure.Name, Generation: tenure.Generation, Session: fence.session}
+		stored[i] = tenure.storedFence(fence.session)
 	}
 	_ = g.config.Store.CloseSessionFences(ctx, stored)
 }

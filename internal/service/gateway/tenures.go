@@ -39,6 +39,8 @@ type tenureState struct {
 
 	cursors table[int64, cursor]
 	fences  table[Session, sessionFence]
+	// locked has, for a session, the txnNumber of the transaction that was lately seen to lock its fence.
+	locked table[Session, int64]
 	// collections are those that were lately seen to exist.
 	collections table[vet.Namespace, struct{}]
 	// opening admits one opening of a session's fence at a time, since they would conflict.
@@ -182,5 +184,6 @@ func (g *Gateway) dropIfEnded(ctx context.Context, state *tenureState) {
 func (g *Gateway) dropIdle(ctx context.Context, state *tenureState) {
 	g.closeCursors(ctx, state.cursors.takeIdle(sessionTimeout))
 	g.closeFences(ctx, state.tenure, state.fences.takeIdle(sessionTimeout))
+	state.locked.takeIdle(idleInterval)
 	state.collections.takeIdle(0)
 }

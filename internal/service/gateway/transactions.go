@@ -31,10 +31,13 @@ func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
 	g.createCollections(ctx, r, state)
 	var changes []protocol.Change
 	if r.startsTransaction {
-		if err := g.begin(ctx, r, state); err != nil {
-			return nil, err
-		}
+		err = g.begin(ctx, r, state)
 		changes = append(changes, protocol.Drop("readConcern"))
+	} else {
+		err = g.resume(ctx, r, state)
+	}
+	if err != nil {
+		return nil, err
 	}
 	document, err := g.statement(ctx, r, state, changes)
 	if err != nil {
@@ -59,6 +62,7 @@ func (r *request) transactionRoute() upstream.Route { return upstream.Route{Sess
 // begin starts the transaction on MongoDB with the statement that locks its fence.
 // Sent any later, behind mongos, it would let a retried transaction run twice or unfenced.
 func (g *Gateway) begin(ctx context.Context, r *request, state *tenureState) error {
+	state.locked.take(r.session)
 	fence, err := g.openFence(ctx, state, r.session)
 	if err != nil {
 		return err
@@ -68,20 +72,38 @@ func (g *Gateway) begin(ctx context.Context, r *request, state *tenureState) err
 	if err != nil {
 		return err
 	}
-	changes := []protocol.Change{
-		protocol.Set("$db", g.config.Database), protocol.Set("lsid", r.session.lsid()), protocol.Set("readConcern", concern),
+	return g.lockFence(ctx, r, state, protocol.Set("startTransaction", true), protocol.Set("readConcern", concern))
+}
+
+// resume locks the fence in a transaction that has begun, unless this instance has seen it locked.
+// A lock that fails before mongos has chosen a shard aborts nothing, and mongos takes the next statement.
+func (g *Gateway) resume(ctx context.Context, r *request, state *tenureState) error {
+	if txnNumber, known := state.locked.get(r.session); known && txnNumber == r.txnNumber {
+		return nil
 	}
-	for _, name := range []string{"txnNumber", "autocommit", "startTransaction", "$clusterTime", "maxTimeMS", "apiVersion", "apiStrict", "apiDeprecationErrors"} {
+	return g.lockFence(ctx, r, state)
+}
+
+func (g *Gateway) lockFence(ctx context.Context, r *request, state *tenureState, changes ...protocol.Change) error {
+	changes = append(changes, protocol.Set("$db", g.config.Database), protocol.Set("lsid", r.session.lsid()))
+	for _, name := range []string{"txnNumber", "autocommit", "$clusterTime", "maxTimeMS", "apiVersion", "apiStrict", "apiDeprecationErrors"} {
 		changes = append(changes, protocol.Set(name, r.command.Body.Lookup(name)))
 	}
-	reply, err := g.upstream.Run(ctx, r.transactionRoute(), protocol.Command{Body: protocol.Rewrite(fence.lock, changes...)})
+	lock := g.config.Store.LockSessionFence(r.tenure.storedFence(r.session))
+	reply, err := g.upstream.Run(ctx, r.transactionRoute(), protocol.Command{Body: protocol.Rewrite(lock, changes...)})
 	if err != nil {
 		return err
 	}
-	if failure := protocol.Failure(reply.Document); failure != nil {
+	failure := protocol.Failure(reply.Document)
+	if report, failed := reply.Document.Lookup("writeErrors", "0").DocumentOK(); failed {
+		// mongos puts here what a replica set gives at the top level.
+		failure = protocol.Failure(report)
+	}
+	if failure != nil && failure.Code.Number != protocol.ImmutableField.Number {
 		return g.staleOr(ctx, r.tenure, failure)
 	}
 	if locked, _ := reply.Document.Lookup("nModified").AsInt64OK(); locked == 1 {
+		state.locked.put(r.session, r.txnNumber)
 		return nil
 	}
 	// The fence is gone, and MongoDB has aborted. If the tenure lasts, another instance closed it as unused.

@@ -282,6 +282,35 @@ func checkMissingFence(t *testing.T, instance *gatewaytest.Instance) {
 	}
 }
 
+// A transient error would have the driver run the transaction again for two minutes.
+func TestATransactionThatCannotStartGetsMongoDBsError(t *testing.T) {
+	t.Parallel()
+	checkBadStart(t, gatewaytest.Start(t))
+}
+
+func checkBadStart(t *testing.T, instance *gatewaytest.Instance) {
+	through := logIn(t, instance, instance.Acquire("early"))
+	const future = `{"find": "rows", "startTransaction": true, "readConcern": {"afterClusterTime": {"$timestamp": {"t": 4000000000, "i": 1}}}}`
+	failure := protocol.Failure(through.run(instance.Data, newScript(t).statement(1, future)))
+	if failure == nil || failure.Code.Number != protocol.InvalidOptions.Number || len(failure.Labels) > 0 {
+		t.Errorf("got %#v, want InvalidOptions with no label", failure)
+	}
+}
+
+func TestATransactionMayGoOnThroughAnotherInstance(t *testing.T) {
+	t.Parallel()
+	first := gatewaytest.Start(t)
+	held := first.Acquire("job")
+	one, other, session := logIn(t, first, held), logIn(t, first.Another(), held), newScript(t)
+	session.want(succeeds, one, first.Data, 1, firstInsert)
+	session.want(succeeds, other, first.Data, 1, laterInsert)
+	session.want(succeeds, one, first.Data, 1, laterInsert)
+	session.want(succeeds, other, "admin", 1, commit)
+	if found := count(t, first.Direct().Collection("rows"), bson.M{}); found != 3 {
+		t.Errorf("found %d rows, want 3", found)
+	}
+}
+
 func TestASessionKeepsOneFenceUntilItEnds(t *testing.T) {
 	t.Parallel()
 	instance := gatewaytest.Start(t)

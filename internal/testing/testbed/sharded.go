@@ -2,8 +2,6 @@ package testbed
 
 import (
 	"context"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -29,22 +27,12 @@ func StartSet(t testing.TB, settings localmongo.Options) *localmongo.ReplicaSet 
 	return set
 }
 
-// StartSharded returns the URI of two mongos, in front of the shards left and right.
+// StartSharded returns the URI of two mongos that take fail points, in front of the shards left and right.
 func StartSharded(t testing.TB) string {
 	t.Helper()
 	config := StartSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
-	mongod, err := localmongo.Find(t.Context(), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	routers := []string{FreeAddress(t), FreeAddress(t)}
-	for _, address := range routers {
-		_, port, _ := strings.Cut(address, ":")
-		mongos := exec.Command(filepath.Join(filepath.Dir(mongod), "mongos"), "--configdb", "config/"+config.Members()[0].Address(),
-			"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"))
-		mongos.Env = localmongo.Environment()
-		StartProcess(t, mongos)
-	}
+	const failPoints = "--setParameter=enableTestCommands=1"
+	routers := []string{StartMongos(t, config, failPoints), StartMongos(t, config, failPoints)}
 	uri := "mongodb://" + strings.Join(routers, ",") + "/"
 	client, err := mongo.Connect(options.Client().ApplyURI(uri))
 	if err != nil {
