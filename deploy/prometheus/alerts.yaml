@@ -53,7 +53,9 @@ groups:
           summary: Holders keep losing their leases by expiry.
 
       - alert: LeasedStaleWrites
-        expr: sum by (job) (increase(leased_calls_total{method="FencedWrite", outcome="stale_generation"}[10m])) > 0
+        expr: >-
+          sum by (job) (increase(leased_calls_total{method="FencedWrite", outcome="stale_generation"}[10m])) > 0
+          or sum by (job) (increase(leased_gateway_stale_writes_total[10m])) > 0
         labels: {severity: info}
         annotations:
           summary: A process tried to write outside its tenure, and was refused.

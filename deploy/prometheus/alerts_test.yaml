@@ -117,6 +117,22 @@ tests:
             exp_annotations: {summary: "A process tried to write outside its tenure, and was refused."}
       - {alertname: LeasedStaleWrites, eval_time: 20m, exp_alerts: []}
 
+  - name: So is one that came through the gateway
+    interval: 1m
+    input_series:
+      - series: 'leased_calls_total{job="leased", instance="a", method="FencedWrite", outcome="stale_generation"}'
+        values: 0x25
+      - series: 'leased_gateway_stale_writes_total{job="leased", instance="a"}'
+        values: 0x4 1x20
+    alert_rule_test:
+      - {alertname: LeasedStaleWrites, eval_time: 4m, exp_alerts: []}
+      - alertname: LeasedStaleWrites
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: leased, severity: info}
+            exp_annotations: {summary: "A process tried to write outside its tenure, and was refused."}
+      - {alertname: LeasedStaleWrites, eval_time: 20m, exp_alerts: []}
+
   - name: One mistyped command passes quietly, and a locked-out worker does not
     interval: 1m
     input_series:

@@ -30,6 +30,7 @@ type observer struct {
 	tracer      trace.Tracer
 	connections metric.Int64UpDownCounter
 	durations   metric.Float64Histogram
+	staleWrites metric.Int64Counter
 }
 
 func newObserver(config Config) (*observer, error) {
@@ -38,13 +39,17 @@ func newObserver(config Config) (*observer, error) {
 	durations, durationsErr := meter.Float64Histogram("leased.gateway.duration", metric.WithUnit("s"),
 		metric.WithDescription("Time to answer a command of the gateway, by command and outcome."),
 		metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 30))
-	if err := errors.Join(connectionsErr, durationsErr); err != nil {
+	staleWrites, staleWritesErr := meter.Int64Counter("leased.gateway.stale_writes",
+		metric.WithDescription("Writes and commits that the gateway refused because their tenure had ended."))
+	if err := errors.Join(connectionsErr, durationsErr, staleWritesErr); err != nil {
 		return nil, err
 	}
 	connections.Add(context.Background(), 0)
+	// An alert sees the first increase only of a series that began at zero, which a histogram's cannot.
+	staleWrites.Add(context.Background(), 0)
 	return &observer{
 		logger: config.Telemetry.Logger, warnings: rate.NewLimiter(1, warningBurst),
-		tracer: config.Tracers.Tracer(scope), connections: connections, durations: durations,
+		tracer: config.Tracers.Tracer(scope), connections: connections, durations: durations, staleWrites: staleWrites,
 	}, nil
 }
 
@@ -65,6 +70,7 @@ func (o *observer) start(ctx context.Context, r *request, peer func() string) (_
 		o.durations.Record(ctx, time.Since(started).Seconds(), metric.WithAttributes(attribute.String("command", name), attribute.String("outcome", outcome)))
 		// A write with w: 0 has no other way to tell of either.
 		if outcome == "stale" && (r.verdict.Kind == vet.Write || r.verdict.Kind == vet.Finish) {
+			o.staleWrites.Add(ctx, 1)
 			o.warn("stale write refused", "lease", r.tenure.Name, "generation", r.tenure.Generation, "command", name, "peer", peer())
 		} else if outcome == "refused" {
 			o.warn("the gateway refused a command", "lease", r.tenure.Name, "peer", peer(), "error", failure)
