@@ -89,6 +89,22 @@ func TestABadMessageHarmsOnlyItsOwnConnection(t *testing.T) {
 	bystander.want(succeeds, "admin", ping)
 }
 
+func TestABrokenHandshakeIsAnsweredInItsOwnFormat(t *testing.T) {
+	t.Parallel()
+	stranger := dial(t, gatewaytest.Start(t))
+	const requestID, opQuery, opReply = 7, 2004, 1
+	query := protocol.Document(protocol.Set("isMaster", true))
+	query[len(query)-2] = 2 // No boolean.
+	body := slices.Concat(make([]byte, 4), []byte("admin.$cmd\x00"), make([]byte, 8), query)
+	must(t, binary.Write(stranger, binary.LittleEndian, []int32{int32(protocol.HeaderBytes + len(body)), requestID, 0, opQuery}))
+	must(t, errorOf(stranger.Write(body)))
+	var header struct{ Length, ID, ResponseTo, Opcode int32 }
+	must(t, binary.Read(stranger, binary.LittleEndian, &header))
+	if header.ResponseTo != requestID || header.Opcode != opReply {
+		t.Errorf("the reply begins with %+v", header)
+	}
+}
+
 func TestAHolderThatFreezesWhileItSendsGivesItsMemoryBack(t *testing.T) {
 	t.Parallel()
 	instance := gatewaytest.Start(t)

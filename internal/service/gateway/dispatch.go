@@ -160,6 +160,10 @@ func isBoolean(value bson.RawValue, want bool) bool {
 // start no transaction: only the statement that locks the fence does.
 func (r *request) outgoing(changes ...protocol.Change) protocol.Command {
 	changes = append(changes, protocol.Drop("startTransaction"))
+	if r.verdict.Kind == vet.Listing {
+		// With a small batch, an open cursor would tell that a hidden name matches the filter.
+		changes = append(changes, protocol.Drop("cursor"))
+	}
 	if r.session != (Session{}) {
 		changes = append(changes, protocol.Set("lsid", r.session.lsid()))
 	}

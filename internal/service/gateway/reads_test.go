@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -147,12 +148,26 @@ func TestListingsShowOnlyWhatTheLeaseMayRead(t *testing.T) {
 		fill(t, instance.Direct().Collection(name), 1)
 	}
 	fenced := instance.Fenced(instance.Acquire("job"))
-	for _, batch := range []int32{1, 100} {
-		names, err := fenced.ListCollectionNames(t.Context(), bson.M{}, options.ListCollections().SetBatchSize(batch))
-		must(t, err)
-		if slices.Sort(names); !slices.Equal(names, []string{"rates", "rates_old", "rows"}) {
-			t.Errorf("in batches of %d, listed %v", batch, names)
-		}
+	// These do not all fit in the first batch.
+	wordy := options.CreateCollection().SetValidator(bson.M{"a": strings.Repeat("x", protocol.MaxDocumentBytes/3)})
+	for _, name := range []string{"large1", "large2", "large3"} {
+		must(t, instance.Direct().CreateCollection(t.Context(), name, wordy))
+	}
+	specifications, err := fenced.ListCollectionSpecifications(t.Context(), bson.M{})
+	must(t, err)
+	var names []string
+	for _, specification := range specifications {
+		names = append(names, specification.Name)
+	}
+	slices.Sort(names)
+	if !slices.Equal(names, []string{"rates", "rates_old", "rows"}) {
+		t.Errorf("listed %v", names)
+	}
+	// An open cursor would tell that something hidden matches.
+	guess, err := fenced.RunCommand(t.Context(), parse(t, `{"listCollections": 1, "filter": {"name": {"$regex": "^sec"}}, "cursor": {"batchSize": 0}}`)).Raw()
+	must(t, err)
+	if guess.Lookup("cursor", "id").Int64() != 0 {
+		t.Errorf("a guess at a hidden name gave %s", guess)
 	}
 	listed, err := fenced.Client().ListDatabases(t.Context(), bson.M{})
 	must(t, err)

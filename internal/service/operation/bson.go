@@ -141,8 +141,19 @@ func vetBinary(subtype byte, data []byte) *flaw {
 // MayMakeColumn looks at the vetted arguments of a $convert. MongoDB 8.0 labels
 // any bytes as a column if asked to, and then crashes on its own oplog entry.
 func MayMakeColumn(arguments bson.RawValue) bool {
-	document, _ := arguments.DocumentOK()
-	target := document.Lookup("to")
+	if arguments.Type != bson.TypeEmbeddedDocument {
+		return false
+	}
+	// MongoDB takes the last of a repeated option.
+	for key, value := range fields(arguments.Value) {
+		if string(key) == "to" && mayNameColumn(value) {
+			return true
+		}
+	}
+	return false
+}
+
+func mayNameColumn(target bson.RawValue) bool {
 	if text, ok := target.StringValueOK(); ok {
 		return strings.HasPrefix(text, "$")
 	}

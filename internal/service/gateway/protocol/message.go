@@ -70,7 +70,7 @@ func Parse(message []byte) (Request, error) {
 		err = fmt.Errorf("opcode %d is not supported", opcode)
 	}
 	if err != nil {
-		return Request{}, err
+		return request, err
 	}
 	return request, request.Command.complete()
 }

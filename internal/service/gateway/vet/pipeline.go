@@ -14,7 +14,7 @@ var plainStages = []string{
 	"$match", "$project", "$addFields", "$set", "$unset", "$group", "$sort", "$limit", "$skip", "$count", "$unwind",
 	"$bucket", "$bucketAuto", "$densify", "$documents", "$fill", "$geoNear", "$redact", "$replaceRoot", "$replaceWith",
 	"$sample", "$setWindowFields", "$sortByCount", "$changeStreamSplitLargeEvent",
-	"$collStats", "$indexStats", "$planCacheStats", "$listSearchIndexes", "$search", "$searchMeta", "$vectorSearch",
+	"$collStats", "$indexStats", "$planCacheStats", "$listSearchIndexes",
 }
 
 // The options of the other stages.
@@ -111,6 +111,8 @@ func (v *vetter) stage(stage stage) error {
 		return v.join(stage, "coll", unionOptions)
 	case "$facet":
 		return v.facet(stage.arguments)
+	case "$search", "$searchMeta", "$vectorSearch":
+		return search(stage)
 	case "$merge", "$changeStream":
 		return protocol.Errorf(protocol.CommandNotSupported,
 			"the leased gateway refuses %s here: $changeStream must begin the outermost pipeline, $merge must end it, and it cannot have both", stage.name)
@@ -134,6 +136,18 @@ func (v *vetter) join(stage stage, collectionOption string, options []string) er
 	}
 	if pipeline := arguments.Lookup("pipeline"); !pipeline.IsZero() {
 		return v.pipeline(pipeline)
+	}
+	return nil
+}
+
+// search refuses the options with which mongos hands a search to its shards, since they
+// hold a pipeline or name a collection. All others are for the search engine, which adds new ones.
+func search(stage stage) error {
+	arguments, _ := stage.arguments.DocumentOK()
+	for _, option := range []string{"mongotQuery", "mergingPipeline", "view"} {
+		if !arguments.Lookup(option).IsZero() {
+			return refused(stage.name+"'s option", option)
+		}
 	}
 	return nil
 }

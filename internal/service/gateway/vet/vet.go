@@ -139,6 +139,9 @@ func harmless(value bson.RawValue, data bool) error {
 	if subtype, _, ok := value.BinaryOK(); ok && subtype == operation.BinaryColumn {
 		return protocol.Errorf(protocol.BadValue, "binary subtype 7 is internal to MongoDB")
 	}
+	if _, scope, ok := value.CodeWithScopeOK(); ok {
+		return harmless(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: scope}, true)
+	}
 	if value.Type != bson.TypeEmbeddedDocument && value.Type != bson.TypeArray {
 		return nil
 	}

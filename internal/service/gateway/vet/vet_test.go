@@ -165,7 +165,18 @@ func TestJavaScriptIsRefusedExceptAsData(t *testing.T) {
 		`{"bulkWrite": 1, "nsInfo": [], "ops": [{"delete": 0, "filter": {"$where": "1"}}]}`)
 	want(t, passes, "bank", `{"insert": "rows", "documents": [{"a": {"$where": {"$code": "1"}}}]}`)
 	want(t, protocol.BadValue, "bank", `{"insert": "rows", "documents": [{"a": {"$binary": {"base64": "", "subType": "07"}}}]}`,
-		`{"findAndModify": "rows", "update": [{"$set": {"a": {"$convert": {"to": {"type": "binData", "subtype": 7}}}}}]}`)
+		`{"findAndModify": "rows", "update": [{"$set": {"a": {"$convert": {"to": {"type": "binData", "subtype": 7}}}}}]}`,
+		`{"findAndModify": "rows", "update": [{"$set": {"a": {"$convert": {"to": "int", "to": {"type": "binData", "subtype": 7}}}}}]}`,
+		`{"insert": "rows", "documents": [{"a": {"$code": "1", "$scope": {"a": {"$binary": {"base64": "", "subType": "07"}}}}}]}`)
+}
+
+func TestASearchCannotBringAPipelineOfItsOwn(t *testing.T) {
+	for _, name := range []string{"$search", "$searchMeta", "$vectorSearch"} {
+		pipeline := `{"aggregate": "rows", "pipeline": [{"` + name + `": `
+		want(t, passes, "bank", pipeline+`{"index": "words", "text": {"query": "view", "path": "view"}}}]}`)
+		want(t, protocol.CommandNotSupported, "bank",
+			pipeline+`{"mongotQuery": {}, "mergingPipeline": [{"$unionWith": "secrets"}]}}]}`, pipeline+`{"view": {"name": "secrets"}}}]}`)
+	}
 }
 
 func TestNothingCanBeReadInTwoWays(t *testing.T) {
