@@ -105,6 +105,15 @@ func TestABrokenHandshakeIsAnsweredInItsOwnFormat(t *testing.T) {
 	}
 }
 
+func TestAMergeWithAMistypedOptionIsRefused(t *testing.T) {
+	t.Parallel()
+	instance := gatewaytest.Start(t)
+	through := logIn(t, instance, instance.Acquire("job"))
+	through.want(succeeds, instance.Data, `{"createIndexes": "rows", "indexes": [{"key": {"k": 1}, "name": "k", "unique": true}]}`)
+	through.want(protocol.TypeMismatch, instance.Data,
+		`{"aggregate": "rows", "pipeline": [{"$merge": {"into": "rows", "on": "k"}}], "collation": "not a document", "cursor": {}}`)
+}
+
 func TestAHolderThatFreezesWhileItSendsGivesItsMemoryBack(t *testing.T) {
 	t.Parallel()
 	instance := gatewaytest.Start(t)

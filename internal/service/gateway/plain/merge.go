@@ -35,6 +35,9 @@ type mergeStage struct {
 // merge runs an aggregate that ends in $merge. It is never retryable.
 func (c *command) merge(ctx context.Context) ([]protocol.Change, error) {
 	body := c.Command.Body
+	if err := checkFields(c.Command.Name, body); err != nil {
+		return nil, err
+	}
 	stages, _ := protocol.Documents(body.Lookup("pipeline"))
 	last := len(stages) - 1
 	stage, err := parseMerge(c.Command, stages[last].Index(0).Value())
