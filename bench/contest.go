@@ -12,10 +12,22 @@ import (
 // A contestant is one way to do a workload, with its servers running.
 type contestant struct {
 	servers processes
+	// setUp, if set, comes before each round and is not measured.
+	setUp func(context.Context) error
 	// round applies load for about this long, and returns once none is in flight.
 	round func(ctx context.Context, length time.Duration) (sample, error)
 	// verify, if set, compares what is stored with what all rounds have counted.
 	verify func(context.Context) error
+}
+
+// measure runs one round.
+func (c contestant) measure(ctx context.Context, length time.Duration) (sample, error) {
+	if c.setUp != nil {
+		if err := c.setUp(ctx); err != nil {
+			return sample{}, err
+		}
+	}
+	return metered(c.servers, func() (sample, error) { return c.round(ctx, length) })
 }
 
 type preparer func(context.Context, *lab) (contestant, error)
@@ -35,6 +47,11 @@ type contest struct {
 	fixedRounds int
 	// narrow doubles the rounds of a workload whose margin is near their spread.
 	narrow bool
+}
+
+func (c contest) withFixedRounds(rounds int) contest {
+	c.fixedRounds = rounds
+	return c
 }
 
 func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
@@ -66,9 +83,7 @@ func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
 		// the same one's background work.
 		for position := range names {
 			index := (round + position) % len(names)
-			sample, err := metered(contestants[index].servers, func() (sample, error) {
-				return contestants[index].round(ctx, lab.settings.round)
-			})
+			sample, err := contestants[index].measure(ctx, lab.settings.round)
 			if err != nil {
 				return nil, blame("running", names[index], err)
 			}

@@ -29,7 +29,7 @@ func leasedLocks(lock lockChoice) preparer {
 			return contestant{}, err
 		}
 		load := cycles(lab.callers, lock, service.client)
-		return contestant{service.servers(), load.round, service.historyVerifier(load, lock)}, nil
+		return contestant{servers: service.servers(), round: load.round, verify: service.historyVerifier(load, lock)}, nil
 	}
 }
 
@@ -113,7 +113,7 @@ func besideHotLeases(hot int) preparer {
 		verify := func(ctx context.Context) error {
 			return errors.Join(service.historyVerifier(others, ownLock)(ctx), service.historyVerifier(rivals, hotLock)(ctx))
 		}
-		return contestant{service.servers(), round, verify}, nil
+		return contestant{servers: service.servers(), round: round, verify: verify}, nil
 	}
 }
 
@@ -139,7 +139,7 @@ func mongoLocks(ctx context.Context, lab *lab) (contestant, error) {
 		held := append(byID(caller), bson.E{Key: "n", Value: taken.Generation})
 		return matchedOne(locks.UpdateOne(ctx, held, bson.D{setting(bson.D{{Key: "holder"}, {Key: "expires"}})}))
 	})
-	return contestant{set.servers(), load.round, locks.verifier(load)}, err
+	return contestant{servers: set.servers(), round: load.round, verify: locks.verifier(load)}, err
 }
 
 func setting(fields bson.D) bson.E { return bson.E{Key: "$set", Value: fields} }
@@ -167,6 +167,6 @@ func etcdLocks(lock lockChoice) preparer {
 			// A new cluster is at revision 1, and a cycle is a put and a delete.
 			return sameCount("revisions", response.Header.GetRevision()-1, 2*load.total())
 		}
-		return contestant{cluster.servers(), load.round, verify}, err
+		return contestant{servers: cluster.servers(), round: load.round, verify: verify}, err
 	}
 }

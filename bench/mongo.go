@@ -35,14 +35,20 @@ func (l *lab) startMongo(ctx context.Context) (*replicaSet, error) {
 	for _, member := range running.Members() {
 		set.ids = append(set.ids, member.PID())
 	}
-	// Writes are as durable as leased's, and no caller waits for a connection.
-	set.client, err = mongo.Connect(options.Client().ApplyURI(set.uri).SetMaxPoolSize(uint64(l.callers)).
-		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)}))
-	if err != nil {
-		return nil, err
+	set.client, err = l.connect(ctx, set.uri)
+	return set, err
+}
+
+// connect returns a driver whose writes are as durable as leased's, and for whose
+// connections no caller waits.
+func (l *lab) connect(ctx context.Context, uri string, more ...*options.ClientOptions) (*mongo.Client, error) {
+	settings := options.Client().ApplyURI(uri).SetMaxPoolSize(uint64(l.callers)).
+		SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: new(true)})
+	driver, err := mongo.Connect(append(more, settings)...)
+	if err == nil {
+		l.onClose(func() { _ = driver.Disconnect(ctx) })
 	}
-	l.onClose(func() { _ = set.client.Disconnect(ctx) })
-	return set, nil
+	return driver, err
 }
 
 // directMongo is the replica set of the peers that use MongoDB without leased. It
@@ -61,10 +67,15 @@ type counters struct {
 	batch int
 }
 
+type counter struct {
+	ID int   `bson:"_id"`
+	N  int64 `bson:"n"`
+}
+
 func (r *replicaSet) newCounters(ctx context.Context, name string, callers, batch int) (counters, error) {
-	documents := make([]bson.D, callers*batch)
+	documents := make([]counter, callers*batch)
 	for id := range documents {
-		documents[id] = bson.D{{Key: "_id", Value: id}, {Key: "n", Value: int64(0)}}
+		documents[id].ID = id
 	}
 	collection := r.client.Database(dataDatabase).Collection(name)
 	_, err := collection.InsertMany(ctx, documents)
@@ -101,15 +112,8 @@ func (c counters) lock(ctx context.Context, id int) (unlock func(), err error) {
 // verifier checks that every counted call is majority-committed exactly once.
 func (c counters) verifier(load *load) func(context.Context) error {
 	return func(ctx context.Context) error {
-		cursor, err := c.Clone(options.Collection().SetReadConcern(readconcern.Majority())).Find(ctx, bson.D{})
+		stored, err := readCommitted[counter](ctx, c.Collection, bson.M{})
 		if err != nil {
-			return err
-		}
-		var stored []struct {
-			ID int   `bson:"_id"`
-			N  int64 `bson:"n"`
-		}
-		if err := cursor.All(ctx, &stored); err != nil {
 			return err
 		}
 		for _, document := range stored {
@@ -119,6 +123,16 @@ func (c counters) verifier(load *load) func(context.Context) error {
 		}
 		return sameCount("the number of documents", int64(len(stored)), int64(len(load.counted)*c.batch))
 	}
+}
+
+// readCommitted returns the matching documents that a majority has.
+func readCommitted[Document any](ctx context.Context, collection *mongo.Collection, filter bson.M) (found []Document, err error) {
+	cursor, err := collection.Clone(options.Collection().SetReadConcern(readconcern.Majority())).Find(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	err = cursor.All(ctx, &found)
+	return found, err
 }
 
 func sameCount(what string, stored, counted int64) error {

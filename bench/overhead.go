@@ -56,7 +56,7 @@ func observedWrites(ctx context.Context, lab *lab) (contestant, error) {
 			"OTEL_TRACES_SAMPLER=parentbased_traceidratio", fmt.Sprint("OTEL_TRACES_SAMPLER_ARG=", lab.settings.traceRatio),
 		},
 	}}.prepare(ctx, lab)
-	return contestant{writes.servers, writes.round, func(ctx context.Context) error {
+	return contestant{servers: writes.servers, round: writes.round, verify: func(ctx context.Context) error {
 		select {
 		case <-traced.Done():
 			return writes.verify(ctx)

@@ -35,7 +35,7 @@ func leasedRenewals(ctx context.Context, lab *lab) (contestant, error) {
 		}
 		return sameCount("renewals", stored, load.total())
 	}
-	return contestant{service.servers(), load.round, verify}, err
+	return contestant{servers: service.servers(), round: load.round, verify: verify}, err
 }
 
 // storedRenewals reads the service's private documents, because the API does not
@@ -65,7 +65,7 @@ func mongoRenewals(ctx context.Context, lab *lab) (contestant, error) {
 		extend := append(increment(), setting(bson.D{{Key: "expires", Value: time.Now().Add(renewalTTL)}}))
 		return matchedOne(locks.UpdateOne(ctx, byID(caller), extend))
 	})
-	return contestant{set.servers(), load.round, locks.verifier(load)}, err
+	return contestant{servers: set.servers(), round: load.round, verify: locks.verifier(load)}, err
 }
 
 // etcdRenewals keeps a stream open for each caller, where KeepAliveOnce would open

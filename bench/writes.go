@@ -47,7 +47,7 @@ func (w leasedWrites) prepareOn(ctx context.Context, service *service, callers i
 		_, err := leases[caller%count].Write(ctx, operations...)
 		return err
 	})
-	return contestant{service.servers(), load.round, counters.verifier(load)}, err
+	return contestant{servers: service.servers(), round: load.round, verify: counters.verifier(load)}, err
 }
 
 // mongoWrites is the same updates with no fence and no transaction.
@@ -69,7 +69,7 @@ func mongoWrites(batch int) preparer {
 			_, err := counters.BulkWrite(ctx, updates, options.BulkWrite().SetOrdered(false))
 			return err
 		})
-		return contestant{set.servers(), load.round, counters.verifier(load)}, err
+		return contestant{servers: set.servers(), round: load.round, verify: counters.verifier(load)}, err
 	}
 }
 
@@ -105,7 +105,7 @@ func mongoFencedWrites(ctx context.Context, lab *lab) (contestant, error) {
 		})
 		return err
 	})
-	return contestant{set.servers(), load.round, counters.verifier(load)}, err
+	return contestant{servers: set.servers(), round: load.round, verify: counters.verifier(load)}, err
 }
 
 // etcdWrites puts a key for each caller, in a transaction that checks one mutex.
@@ -138,5 +138,5 @@ func etcdWrites(ctx context.Context, lab *lab) (contestant, error) {
 		}
 		return sameCount("the keys' versions", versions, load.total())
 	}
-	return contestant{cluster.servers(), load.round, verify}, mutex.Lock(ctx)
+	return contestant{servers: cluster.servers(), round: load.round, verify: verify}, mutex.Lock(ctx)
 }
