@@ -355,3 +355,9 @@ def test_watch_backs_off_from_snapshots_that_break_off(service: Service, client:
     started = time.monotonic()
     list(itertools.islice(client.watch("a"), 6))
     assert time.monotonic() - started > 1.5
+
+
+def test_an_instance_that_does_not_know_uris_has_no_gateway(service: Service, client: leased.Client) -> None:
+    service.script["FencedURI"] = [lambda context: context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown")]
+    with client.acquire("a") as lease, pytest.raises(leased.NoGatewayError, match="upgrade every instance"):
+        lease.fenced_uri()

@@ -68,6 +68,13 @@ export function unavailable(message: string, cause?: unknown): UnavailableError 
   return new UnavailableError("STORE_UNAVAILABLE", message, {}, { cause });
 }
 
+export function olderRelease(): LeasedError {
+  return new LeasedError(
+    "NO_GATEWAY",
+    "the instance is of a release that has no gateway: upgrade every instance, and start them with --gateway-listen",
+  );
+}
+
 /** Whether the same request may succeed if it is sent again. */
 export function isTransient(error: unknown): error is LeasedError {
   return (

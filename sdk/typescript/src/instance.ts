@@ -5,7 +5,7 @@ import { checkServerIdentity } from "node:tls";
 
 import * as grpc from "@grpc/grpc-js";
 
-import { invalidField, unavailable } from "./errors.js";
+import { invalidField, olderRelease, unavailable } from "./errors.js";
 import {
   LeaseServiceService,
   type WatchRequest,
@@ -129,8 +129,9 @@ export class Instance {
           signal.removeEventListener("abort", cancel);
           this.#monitor.remove(abandon);
           if (!error) this.#monitor.answered();
-          if (error) reject(fromStatus(error, this.address));
-          else resolve(response as Response);
+          if (!error) resolve(response as Response);
+          else if (predatesGateway(method.path, error)) reject(olderRelease());
+          else reject(fromStatus(error, this.address));
         },
       );
       const timer = timeoutMs < 2 ** 31 ? setTimeout(expire, timeoutMs) : undefined;
@@ -191,6 +192,10 @@ export class Instance {
     this.#connections.set(lane, { client, madeAt: now() });
     return client;
   }
+}
+
+function predatesGateway(path: string, status: grpc.StatusObject): boolean {
+  return path === LeaseServiceService.fencedUri.path && status.code === grpc.status.UNIMPLEMENTED;
 }
 
 function channelCredentials(tls: ClientOptions["tls"], host: string): grpc.ChannelCredentials {

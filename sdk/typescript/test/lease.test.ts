@@ -212,3 +212,12 @@ test("an endless wait that the service cuts short begins again", async (t) => {
   service.acquire.next.push(refusal("LEASE_HELD"));
   assert.equal(await client.lead("job", (lease) => lease.generation), bigGeneration);
 });
+
+test("an instance that does not know URIs has no gateway", async (t) => {
+  const { client } = await setUp(t);
+  const lease = await client.acquire("job");
+  await assert.rejects(lease.fencedUri(), {
+    reason: "NO_GATEWAY",
+    message: /upgrade every instance/,
+  });
+});

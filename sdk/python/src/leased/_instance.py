@@ -72,6 +72,11 @@ _UNKNOWN_OUTCOMES = (
     grpc.StatusCode.UNKNOWN,
 )
 
+_OLDER_RELEASE = (
+    "the instance is of a release that has no gateway: upgrade every instance,"
+    " and start them with --gateway-listen"
+)
+
 # grpc.health.v1.HealthCheckResponse{status: SERVING}, which is not worth a dependency.
 _SERVING = b"\x08\x01"
 
@@ -111,6 +116,8 @@ class Instance:
         try:
             response = call.result()
         except grpc.RpcError as error:
+            if method is self.leases.FencedURI and error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                raise errors.NoGatewayError(_OLDER_RELEASE) from None
             raise self.translate(error) from None
         self._monitor.answered()
         return response

@@ -31,6 +31,17 @@ final class Errors {
         "no answer from " + address + ": " + failure.getMessage() + cause, failure);
   }
 
+  static boolean isUnknownCall(Throwable failure) {
+    return io.grpc.Status.fromThrowable(failure).getCode() == io.grpc.Status.Code.UNIMPLEMENTED;
+  }
+
+  static LeasedException olderRelease(Throwable cause) {
+    String message =
+        "the instance is of a release that has no gateway: upgrade every instance,"
+            + " and start them with --gateway-listen";
+    return new LeasedException(ErrorReason.ERROR_REASON_NO_GATEWAY, message, Map.of(), cause);
+  }
+
   private static LeasedException typed(ErrorInfo info, String message) {
     var known = ErrorReason.getDescriptor().findValueByName("ERROR_REASON_" + info.getReason());
     ErrorReason reason =

@@ -189,6 +189,9 @@ final class Instance {
     try {
       return reply.get();
     } catch (ExecutionException failed) {
+      if (method == LeaseServiceGrpc.getFencedURIMethod() && Errors.isUnknownCall(failed)) {
+        throw Errors.olderRelease(failed.getCause());
+      }
       throw Errors.from(failed.getCause(), address);
     } finally {
       reply.cancel(false);

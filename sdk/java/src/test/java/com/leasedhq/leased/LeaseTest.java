@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.*;
 
 import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.EndReason;
+import com.leasedhq.leased.v1.ErrorReason;
 import io.grpc.Context;
 import java.time.Duration;
 import java.util.List;
@@ -21,6 +22,13 @@ class LeaseTest {
 
   private Lease acquire(long ttlMillis) throws InterruptedException {
     return service.client.acquire("job", LeaseOptions.defaults().ttl(Duration.ofMillis(ttlMillis)));
+  }
+
+  @Test
+  void anInstanceThatDoesNotKnowUrisHasNoGateway() throws Exception {
+    Lease lease = acquire(60_000);
+    LeasedException refusal = assertThrows(LeasedException.class, () -> lease.fencedUri(""));
+    assertEquals(ErrorReason.ERROR_REASON_NO_GATEWAY, refusal.reason());
   }
 
   @Test
