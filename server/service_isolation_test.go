@@ -89,7 +89,7 @@ func TestAFloodOfRenewalsDoesNotStarveARevoke(t *testing.T) {
 	mustSucceed(t, err)
 }
 
-func TestWaitersLostInAnOutageArePassedAllAtOnce(t *testing.T) {
+func TestWaitersLostInAnOutageAreWithdrawnAllAtOnce(t *testing.T) {
 	n := newSite(t).start()
 	held := n.hold("job")
 	var waiters []<-chan acquired
@@ -103,14 +103,15 @@ func TestWaitersLostInAnOutageArePassedAllAtOnce(t *testing.T) {
 	}
 	heal()
 	n.running.log.await(t, "regained MongoDB")
-	next := n.queue(n.ctx, &leasedv1.AcquireRequest{Name: "job"})
-	testbed.Eventually(t, "a standby", func() bool { return len(n.state("job").GetWaiters()) > len(waiters) })
-	n.release(held)
-	for waiting := len(waiters) + 1; waiting > 0; {
-		if waiting = len(n.state("job").GetWaiters()); waiting > 1 && waiting <= len(waiters) {
-			t.Fatalf("the lost waiters are withdrawn one by one: %d places are left", waiting)
+	next := n.queue(n.ctx, &leasedv1.AcquireRequest{Name: "job", Holder: "standby"})
+	testbed.Eventually(t, "only the standby to be listed", func() bool {
+		listed := n.state("job").GetWaiters()
+		if len(listed) > 1 && len(listed) < len(waiters) {
+			t.Fatalf("the lost waiters are withdrawn one by one: %d places are left", len(listed))
 		}
-	}
+		return len(listed) == 1 && listed[0].GetHolder() == "standby"
+	})
+	n.release(held)
 	mustSucceed(t, (<-next).err)
 }
 

@@ -71,8 +71,9 @@ type admitted struct{ commands, renewals, waiting int }
 type backlog struct {
 	pending []*Command
 	// entered is the lease's request in the engine. Its Value is nil while there is none.
-	entered   batch.Request[*entry]
-	running   bool
+	entered batch.Request[*entry]
+	// running is the lease's part of a transaction, while it has one.
+	running   *share
 	joinTimer timer
 	blockage  blockage
 }
@@ -143,7 +144,7 @@ func (m *Machine) enqueue(e *entry, c *Command) {
 
 // schedule sees to it that the entry's pending commands get a transaction.
 func (m *Machine) schedule(e *entry, added ...*Command) {
-	if e.running || len(added) == 0 {
+	if e.running != nil || len(added) == 0 {
 		return
 	}
 	onlyJoins := !slices.ContainsFunc(added, func(c *Command) bool { return !c.waits() })

@@ -58,7 +58,7 @@ func (d CommandsDone) apply(m *Machine) {
 	m.commands.Finish(m.now, g.batch, report)
 	for _, s := range g.shares {
 		e := s.entry
-		e.running = false
+		e.running = nil
 		e.usedAt = m.now
 		m.schedule(e, e.pending...)
 		m.tidy(e)
@@ -67,7 +67,7 @@ func (d CommandsDone) apply(m *Machine) {
 
 // tidy is for an entry that may have run out of commands.
 func (m *Machine) tidy(e *entry) {
-	if !e.running && len(e.pending) == 0 {
+	if e.running == nil && len(e.pending) == 0 {
 		m.leaveEngine(e)
 		m.timers.stop(&e.joinTimer)
 		e.blockage = blockage{}
@@ -92,7 +92,8 @@ func (g *CommandGroup) lackedRead(failure store.Failure) bool {
 
 // commit answers a share's commands, and takes its new state into the mirror.
 func (m *Machine) commit(s *share) {
-	e, change := s.entry, s.change
+	e := s.entry
+	change := s.change
 	before := e.state
 	parkedBefore := len(e.parked)
 	for i, c := range s.commands {
@@ -124,7 +125,7 @@ func (m *Machine) commit(s *share) {
 
 func (m *Machine) fail(s *share, err error) {
 	for _, c := range s.commands {
-		m.answer(c, lease.Outcome{}, err)
+		m.dismiss(s.entry, c, err)
 	}
 	if !s.draining {
 		s.entry.blockage = blockage{}

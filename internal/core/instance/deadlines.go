@@ -12,9 +12,9 @@ const (
 	// offerTime is how long another instance gets to claim an offer. With the
 	// second that it takes to clear an orphan, it makes the 3 s of G10.
 	offerTime = 2 * time.Second
-	// ownOfferTime is how long an offer waits for a caller that this instance has
-	// lost track of, as after an unknown outcome.
-	ownOfferTime = 500 * time.Millisecond
+	// withdrawTime is how long a place stays present for a caller that this instance
+	// has lost track of, as after an unknown outcome. Most retries come sooner.
+	withdrawTime = 500 * time.Millisecond
 	// vacancyTime is how long a place is kept for a retry.
 	vacancyTime = 10 * time.Second
 	// silenceInterval is the most of a dead holder's countdown that a restart of
@@ -45,6 +45,8 @@ type sightings struct {
 	silent  sighting[[]string]
 	drainAt time.Time
 	usedAt  time.Time
+	// lostAt, if set, is when a place of this instance may have been left without a caller.
+	lostAt time.Time
 
 	timer timer
 	// acting says that the timer's command is outstanding. There is one at a time.
@@ -160,9 +162,12 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	switch e.offer.seen.instance {
 	case "":
 	case m.instance:
-		consider(withdraw, e.offer.since.Add(ownOfferTime))
+		consider(withdraw, e.offer.since.Add(withdrawTime))
 	default:
 		consider(passOver, e.offer.since.Add(offerTime+m.offset))
+	}
+	if !e.lostAt.IsZero() {
+		consider(withdraw, later(e.lostAt.Add(withdrawTime), m.trustedFrom()))
 	}
 	if len(e.silent.seen) > 0 {
 		consider(vacate, e.silent.since.Add(m.offset))
@@ -213,22 +218,24 @@ func (m *Machine) actOnDeadline(e *entry) {
 	case next == evict:
 		m.evict(e)
 	default:
+		if next == withdraw {
+			e.lostAt = time.Time{}
+		}
 		e.acting = true
 		m.enqueue(e, &Command{Rule: m.ruleFor(next, e), timed: true})
 	}
 }
 
 func (m *Machine) ruleFor(next action, e *entry) lease.Command {
-	offer := e.offer.seen
 	switch next {
 	case lapse:
 		return lease.Lapse{Countdown: e.countdown.seen}
 	case storeSilence:
 		return lease.NoteSilence{Countdown: e.countdown.seen, Elapsed: m.now.Sub(e.countdown.since)}
 	case passOver:
-		return lease.PassOver{Key: offer.key, Instance: offer.instance}
+		return lease.PassOver{Key: e.offer.seen.key, Instance: e.offer.seen.instance}
 	case withdraw:
-		return lease.PassOver{Key: offer.key, Instance: m.instance, Spare: e.callers()}
+		return lease.Withdraw{Instance: m.instance, Spare: e.callers()}
 	case vacate:
 		return lease.Vacate{Instances: e.silent.seen}
 	default:
@@ -238,7 +245,7 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 
 // evict spares an entry with work left, which is armed again when that work is done.
 func (m *Machine) evict(e *entry) {
-	if !e.running && len(e.pending)+len(e.parked) == 0 {
+	if e.running == nil && len(e.pending)+len(e.parked) == 0 {
 		delete(m.entries, e.name)
 	}
 }

@@ -92,7 +92,7 @@ func (m *Machine) observeStreamed(e *entry, state *lease.State) {
 		return
 	}
 	// The stream can bring this instance's own change before its commit has returned.
-	if !e.running {
+	if e.running == nil {
 		e.contendedUntil = m.now.Add(contendedTime)
 		m.contact.othersAt = m.now
 	}

@@ -50,8 +50,8 @@ func (m *Machine) startCommands() {
 		for _, request := range next.Requests {
 			e := request.Value
 			e.entered = batch.Request[*entry]{}
-			e.running = true
-			g.shares = append(g.shares, m.shareFor(e))
+			e.running = m.shareFor(e)
+			g.shares = append(g.shares, e.running)
 		}
 		m.attempt(g)
 	}

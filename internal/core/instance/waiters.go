@@ -33,7 +33,7 @@ func (m *Machine) settle(e *entry, c *Command, outcome lease.Outcome) {
 		// Its wait ended during the transaction.
 		e.pending = append(e.pending, c)
 	case m.shuttingDown:
-		m.answer(c, lease.Outcome{}, ErrShuttingDown)
+		m.dismiss(e, c, ErrShuttingDown)
 	default:
 		e.parked = append(e.parked, c)
 	}
@@ -67,8 +67,12 @@ func (m *Machine) wake(e *entry, previous *lease.State) {
 
 // callers is the keys of the requests that wait here.
 func (e *entry) callers() map[string]bool {
+	commands := slices.Concat(e.parked, e.pending)
+	if e.running != nil {
+		commands = append(commands, e.running.commands...)
+	}
 	keys := map[string]bool{}
-	for _, c := range slices.Concat(e.parked, e.pending) {
+	for _, c := range commands {
 		if request := c.acquire(); request != nil {
 			keys[request.Key] = true
 		}
@@ -123,6 +127,24 @@ func (m *Machine) leaveQueue(e *entry, c *Command) {
 	}
 }
 
+// dismiss ends a command without an outcome. A place that it took, or was to give up,
+// may then be present with no caller, so the timer withdraws it.
+func (m *Machine) dismiss(e *entry, c *Command, err error) {
+	m.answer(c, lease.Outcome{}, err)
+	if c.concernsPlace() && e.lostAt.IsZero() {
+		e.lostAt = m.now
+	}
+}
+
+func (c *Command) concernsPlace() bool {
+	switch c.Rule.(type) {
+	case lease.Leave, lease.Withdraw:
+		return true
+	default:
+		return c.Wait > 0
+	}
+}
+
 // ShutDown sends the waiters, present and future, to another instance. Their places
 // stay in the queues for them to take back.
 type ShutDown struct{}
@@ -138,7 +160,7 @@ func (m *Machine) dismissWaiters(err error) {
 	}
 	for _, e := range m.entriesWhere(func(e *entry) bool { return len(e.parked) > 0 }) {
 		for _, c := range e.parked {
-			m.answer(c, lease.Outcome{}, err)
+			m.dismiss(e, c, err)
 		}
 		e.parked = nil
 		m.arm(e)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 // queued is a script in which "standby" waits for "job".
@@ -99,4 +100,58 @@ func TestWaitersAreSentElsewhere(t *testing.T) {
 		s.step(ShutDown{})
 		s.want("standby: " + ErrShuttingDown.Error())
 	})
+}
+
+func TestALostWaitersPlaceIsWithdrawn(t *testing.T) {
+	for name, lose := range map[string]func(s *script, standby *Command){
+		"after an unknown commit": func(s *script, standby *Command) {
+			s.step(AbandonCommand{standby})
+			s.commit()
+			s.acquire("lost", "job", time.Hour, time.Hour)
+			g := s.plan()
+			s.save(g.Changes[0])
+			s.step(CommandsDone{Group: g, Err: failure(store.Unknown)})
+			s.step(Notice{&store.Notice{Kind: store.Revised, State: s.state("job")}})
+		},
+		"after leaving and then withdrawing have failed": func(s *script, standby *Command) {
+			s.step(AbandonCommand{standby})
+			s.abort(store.Unknown)
+			s.wait(withdrawTime)
+			s.abort(store.Unknown)
+		},
+		"after an outage": func(s *script, _ *Command) {
+			s.beating = nil
+			s.wait(2 * lostAfter)
+			s.beating = []string{"here"}
+			s.wait(store.HeartbeatInterval + grace)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, standby := queued(t, time.Hour)
+			lose(s, standby)
+			s.wait(withdrawTime)
+			s.commit()
+			if state := s.state("job"); state.Waiting() != 0 || len(state.Queue) != 1 {
+				t.Errorf("the queue is %v", state.Queue)
+			}
+			s.log = nil
+			s.wait(vacancyTime / 2)
+			s.want()
+		})
+	}
+}
+
+func TestWithdrawingSparesARetryThatIsInATransaction(t *testing.T) {
+	s := newScript(t)
+	s.hold("job", time.Hour, false)
+	s.acquire("standby", "job", time.Hour, time.Hour)
+	s.abort(store.Unknown)
+	s.acquire("standby", "job", time.Hour, time.Hour)
+	s.wait(withdrawTime)
+	s.commit()
+	s.commit()
+	s.want("shared job Acquire", "standby: failed", "shared job Acquire", "isolated job Withdraw")
+	if state := s.state("job"); state.Waiting() != 1 {
+		t.Errorf("the queue is %v", state.Queue)
+	}
 }

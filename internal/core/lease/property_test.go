@@ -26,7 +26,8 @@ func drawCommand(t *rapid.T, state *State) Command {
 	return rapid.SampledFrom([]Command{
 		request, request, request, request, Renew{Generation: generation}, Renew{Generation: generation, Value: &key},
 		Release{Generation: max(generation, 1), CompleteJob: choice}, Lapse{state.Countdown()}, OpenFence{generation}, Revoke{Force: choice},
-		Leave{request.Key, instance}, PassOver{request.Key, instance, nil}, Sweep{state.Revision}, Disable{}, Enable{}, Enable{},
+		Leave{request.Key, instance}, PassOver{request.Key, instance}, Withdraw{instance, map[string]bool{request.Key: true}},
+		Sweep{state.Revision}, Disable{}, Enable{}, Enable{},
 	}).Draw(t, "command")
 }
 

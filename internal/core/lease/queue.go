@@ -24,17 +24,13 @@ func (l Leave) apply(c *Change) Outcome {
 
 // PassOver moves an unclaimed offer past every waiter of the silent instance. If
 // that instance is alive after all, its waiters come back to their places.
-type PassOver struct {
-	Key, Instance string
-	// Spare is for an instance that passes over itself: the keys whose callers it still has.
-	Spare map[string]bool
-}
+type PassOver struct{ Key, Instance string }
 
 func (p PassOver) apply(c *Change) Outcome {
 	if offer, ok := c.State.Offer(); !ok || offer.Key != p.Key || offer.Instance != p.Instance {
 		return Outcome{}
 	}
-	c.vacate(func(waiter Waiter) bool { return waiter.Instance == p.Instance && !p.Spare[waiter.Key] })
+	c.vacate(func(waiter Waiter) bool { return waiter.Instance == p.Instance })
 	return Outcome{}
 }
 
@@ -44,6 +40,18 @@ type Vacate struct{ Instances []string }
 
 func (v Vacate) apply(c *Change) Outcome {
 	c.vacate(func(waiter Waiter) bool { return slices.Contains(v.Instances, waiter.Instance) })
+	return Outcome{}
+}
+
+// Withdraw skips the waiters of an instance whose callers it has lost track of.
+type Withdraw struct {
+	Instance string
+	// Spare is the keys whose callers it still has.
+	Spare map[string]bool
+}
+
+func (w Withdraw) apply(c *Change) Outcome {
+	c.vacate(func(waiter Waiter) bool { return waiter.Instance == w.Instance && !w.Spare[waiter.Key] })
 	return Outcome{}
 }
 
