@@ -122,6 +122,9 @@ func TestNoHolderLosesItsLeaseInARollingUpgrade(t *testing.T) {
 	if _, err := a.FencedURI(ctx, uriRequest); wire.ReasonOf(err) != wire.UpgradeNeeded || !strings.Contains(err.Error(), "leased upgrade") {
 		t.Errorf("a URI before the switch: %v", err)
 	}
+	plain := exec.Command(current, "run", "plain", "--", "sh", "-c", `echo "the URI is ${LEASED_FENCED_URI-unset}"`)
+	plain.Env = append(plain.Environ(), "LEASED_ENDPOINTS="+endpoints)
+	s.expect(plain, 0, "the URI is unset")
 
 	// The first try is killed once it has begun.
 	interrupted := testbed.StartProcess(t, s.command(s.current, "upgrade"))
