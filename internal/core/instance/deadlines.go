@@ -80,7 +80,8 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 	}
 
 	waiter, _ := state.Offer()
-	if offer := (place{waiter.Key, waiter.Instance}); offer != e.offer.seen {
+	offer := place{waiter.Key, waiter.Instance}
+	if offer != e.offer.seen {
 		e.offer = sighting[place]{offer, m.now}
 	}
 
@@ -90,7 +91,8 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 
 // noteVacancies times each vacant place from its own first sight, so that one does not wait for another's sweep.
 func (m *Machine) noteVacancies(e *entry) {
-	oldest, newest := int64(math.MaxInt64), int64(0)
+	oldest := int64(math.MaxInt64)
+	newest := int64(0)
 	for _, waiter := range e.state.Queue {
 		if !waiter.Present() {
 			oldest = min(oldest, waiter.LeftAt)

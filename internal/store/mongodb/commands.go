@@ -89,7 +89,8 @@ func (t *transaction) runAlike(statements []store.Statement) (store.Result, erro
 		command.text("delete", target.Collection).array("deletes")
 	}
 	for i := range statements {
-		s, index := &statements[i], strconv.Itoa(i)
+		s := &statements[i]
+		index := strconv.Itoa(i)
 		switch s.Kind {
 		case store.Insert:
 			command.raw(index, s.Document)

@@ -95,7 +95,8 @@ func (t *transaction) inBulk(s *store.Statement) bool { return t.store.bulkWrite
 
 // nextBatch is the leading statements that one command can carry.
 func (t *transaction) nextBatch(statements []store.Statement) []store.Statement {
-	first, size := &statements[0], 0
+	first := &statements[0]
+	size := 0
 	for i := range statements {
 		next := &statements[i]
 		size += next.Size()
