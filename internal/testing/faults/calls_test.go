@@ -4,13 +4,11 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 	"google.golang.org/grpc/codes"
@@ -97,12 +95,11 @@ func document(format string, arguments ...any) *leasedv1.Document {
 // count reads a ledger behind the service's back.
 func (r *run) count(ctx context.Context, name string) (int, error) {
 	ledgers := r.data.Collection("ledgers", options.Collection().SetReadConcern(readconcern.Linearizable()))
-	var ledger struct{ Count int }
-	err := ledgers.FindOne(ctx, bson.M{"_id": name}, options.FindOne().SetProjection(bson.M{"count": 1})).Decode(&ledger)
-	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
+	count, err := decodeCount(ledgers.FindOne(ctx, bson.M{"_id": name}, options.FindOne().SetProjection(bson.M{"count": 1})))
+	if err != nil {
 		return 0, status.Error(codes.Unavailable, err.Error())
 	}
-	return ledger.Count, nil
+	return count, nil
 }
 
 // classify sets a call's outcome from its error.

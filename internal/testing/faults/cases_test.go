@@ -49,9 +49,11 @@ func withoutCases(verdicts []history.Verdict) (checkers []string) {
 	return checkers
 }
 
-// arrangeCases has a lease pass from a job's holder to a waiter, and by expiry to another.
+// arrangeCases has a driver retry, and a lease pass from a job's holder to a waiter and by expiry to another.
 func (r *run) arrangeCases() {
 	name := fmt.Sprint("arranged-", r.requestID())
+	r.retryElsewhere(name + "-gateway")
+
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"
 	tenure := r.expect(history.Done, job)

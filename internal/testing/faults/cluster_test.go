@@ -51,6 +51,9 @@ type instance struct {
 	link   *link
 	leases leasedv1.LeaseServiceClient
 	admin  leasedv1.AdminServiceClient
+	// gatewayFront lies between drivers and the gateway, and listens on gatewayAddress.
+	gatewayFront   *link
+	gatewayAddress string
 
 	command  []string
 	readyURL string
@@ -92,13 +95,16 @@ func (c *cluster) addInstance(program string) {
 	t.Helper()
 	address, httpAddress := testbed.FreeAddress(t), testbed.FreeAddress(t)
 	i := &instance{t: t, front: testbed.StartProxy(t, address), link: startLink(t, c.servers), readyURL: "http://" + httpAddress + "/readyz"}
+	gateway := testbed.FreeAddress(t)
+	i.gatewayFront = startLink(t, []string{gateway})
+	i.gatewayAddress = string(i.gatewayFront.redirect([]byte(gateway)))
 	separator := "?"
 	if strings.Contains(c.uri, "?") {
 		separator = "&"
 	}
 	i.command = []string{
 		program, "serve", "--mongo-uri", string(i.link.redirect([]byte(c.uri))) + separator + carelessOptions,
-		"--database", ownDatabase, "--allow-write", "*=*.*", "--listen", address, "--http-listen", httpAddress,
+		"--database", ownDatabase, "--allow-write", "*=*.*", "--listen", address, "--http-listen", httpAddress, "--gateway-listen", gateway,
 	}
 	var err error
 	i.log, err = os.Create(filepath.Join(c.evidence, fmt.Sprintf("instance-%d.log", len(c.instances))))

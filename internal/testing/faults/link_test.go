@@ -18,7 +18,8 @@ import (
 
 // link stands between one instance and every MongoDB server. A plain proxy would
 // not do: a driver dials the addresses that a replica set announces, so the link
-// puts its own in their place. Knowing the messages also lets it hold back just one.
+// puts its own in their place. Knowing the messages also lets it hold back just one,
+// which is why another stands between drivers and the instance's gateway.
 type link struct {
 	// ports maps each server's ":port" to the link's.
 	ports map[string]string
@@ -184,6 +185,13 @@ func holdCommits(command bson.Raw, reply bool) fate {
 
 func dropCommitReplies(command bson.Raw, reply bool) fate {
 	return when(reply && has(command, "commitTransaction"), drop)
+}
+
+func holdRequests(_ bson.Raw, reply bool) fate { return when(!reply, hold) }
+
+// dropWriteReplies lets a driver's retryable writes and commits apply, and has it send them again.
+func dropWriteReplies(command bson.Raw, reply bool) fate {
+	return when(reply && (has(command, "findAndModify") || has(command, "commitTransaction")), drop)
 }
 
 // holdChanges leaves an instance able to write, but with a view of the leases that grows stale.

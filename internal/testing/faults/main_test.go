@@ -28,6 +28,9 @@ func TestMain(m *testing.M) {
 	if arguments := os.Getenv(setWorkerVariable); arguments != "" {
 		runSetWorker(arguments)
 	}
+	if arguments := os.Getenv(leaderVariable); arguments != "" {
+		runLeader(arguments)
+	}
 	testbed.Main(m)
 }
 

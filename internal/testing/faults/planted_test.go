@@ -19,33 +19,48 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 	t.Parallel()
 	for _, bug := range []struct {
 		name     string
-		plant    overlay.Patch
+		plant    []overlay.Patch
 		schedule func(*run)
 		caughtBy []string
 	}{
 		{
 			"a fence update that changes nothing",
-			overlay.Patch{File: "internal/store/mongodb/fences.go", Old: `number(locksField, 1)`, New: `number(locksField, 0)`},
+			[]overlay.Patch{{File: "internal/store/mongodb/fences.go", Old: `number(locksField, 1)`, New: `number(locksField, 0)`}},
 			func(r *run) { r.lateCommit("late", r.instances[0]) },
 			[]string{"G3 fenced", "linearizable"},
 		},
 		{
 			"no receipts",
-			overlay.Patch{File: "internal/store/mongodb/records.go", Old: "id := key(receipt.Name, receipt.RequestID)", New: "id := key(receipt.Name, bson.NewObjectID().Hex())"},
+			[]overlay.Patch{{File: "internal/store/mongodb/records.go", Old: "id := key(receipt.Name, receipt.RequestID)", New: "id := key(receipt.Name, bson.NewObjectID().Hex())"}},
 			func(r *run) { r.retryAfterLostReply(r.expect(history.Done, r.acquire("retried", time.Minute, 0))) },
 			[]string{"G4 idempotent"},
 		},
 		{
 			"an expiry that ignores renewals",
-			overlay.Patch{File: "internal/core/lease/tenure.go", Old: "if l.Countdown != c.State.Countdown() {", New: "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"},
+			[]overlay.Patch{{File: "internal/core/lease/tenure.go", Old: "if l.Countdown != c.State.Countdown() {", New: "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"}},
 			(*run).renewUnseen,
 			[]string{"G6 monotonic"},
+		},
+		{
+			"a user's transaction that does not lock its fence",
+			[]overlay.Patch{
+				{File: "internal/store/mongodb/sessions.go", Old: `number(locksField, 1)`, New: `number(locksField, 0)`},
+				{File: "internal/service/gateway/transactions.go", Old: `Lookup("nModified")`, New: `Lookup("n")`},
+			},
+			func(r *run) { r.freezeLeader("frozen", nil) },
+			[]string{"G3 fenced", "linearizable"},
+		},
+		{
+			"a gateway that does not know a retry",
+			[]overlay.Patch{{File: "internal/service/gateway/plain/plain.go", Old: "if write.Retryable {", New: "if false {"}},
+			func(r *run) { r.retryElsewhere("retried") },
+			[]string{"G4 idempotent", "G12 write retries"},
 		},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
 			t.Parallel()
 			t.Run("planted", func(t *testing.T) {
-				program := overlay.Build(t, "cmd/leased", []overlay.Patch{bug.plant}, nil)
+				program := overlay.Build(t, "cmd/leased", bug.plant, nil)
 				r := record(startClusterOf(oneMember(t), program, program))
 				bug.schedule(r)
 				_, verdicts := r.judge()

@@ -43,11 +43,13 @@ func (r *run) randomly(lasts time.Duration) (operations, faults int) {
 		r.expect(history.Done, r.under(tenure, history.Write))
 	}
 
+	r.retryElsewhere("mended-gateways")
+
 	start := time.Now()
 	whole, verdicts := r.judgeEveryGuarantee()
 	r.report(whole, verdicts)
 	for _, verdict := range verdicts {
-		t.Logf("%-14s %8d cases, %d violations", verdict.Checker, verdict.Cases, len(verdict.Violations))
+		t.Logf("%-18s %8d cases, %d violations", verdict.Checker, verdict.Cases, len(verdict.Violations))
 	}
 	t.Logf("collecting and checking took %v", time.Since(start).Round(time.Millisecond))
 	return r.reportCalls(whole), r.reportFaults(whole)
@@ -56,7 +58,7 @@ func (r *run) randomly(lasts time.Duration) (operations, faults int) {
 func (r *run) reportCalls(whole *history.History) (answered int) {
 	counts := map[string]int{}
 	for _, call := range whole.Calls {
-		counts[string(call.Kind)+": "+string(call.Outcome)]++
+		counts[call.Label()+": "+string(call.Outcome)]++
 		if call.Outcome != history.Unknown {
 			answered++
 		}

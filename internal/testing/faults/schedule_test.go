@@ -10,6 +10,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/testing/history"
+	"github.com/leasedhq/leased/internal/testing/testbed"
 )
 
 // fault breaks something and returns how to mend it.
@@ -28,6 +29,13 @@ func instanceFaults() []fault[*instance] {
 	onLink := func(r rule) func(*instance) func() {
 		return func(i *instance) func() { i.link.impose(r); return i.link.heal }
 	}
+	onFronts := func(breakCalls func(*testbed.Proxy), forDrivers rule) func(*instance) func() {
+		return func(i *instance) func() {
+			breakCalls(i.front)
+			i.gatewayFront.impose(forDrivers)
+			return func() { i.front.Heal(); i.gatewayFront.heal() }
+		}
+	}
 	return []fault[*instance]{
 		{killInstance, func(i *instance) func() { i.Kill(); return i.start }},
 		{"stop an instance", func(i *instance) func() {
@@ -35,9 +43,9 @@ func instanceFaults() []fault[*instance] {
 			return func() { i.Wait(); i.start() }
 		}},
 		{freezeInstance, func(i *instance) func() { i.Freeze(); return i.Thaw }},
-		{"cut an instance from its callers", func(i *instance) func() { i.front.Cut(); return i.front.Heal }},
-		{"drop an instance's replies", func(i *instance) func() { i.front.DropReplies(); return i.front.Heal }},
-		{"deliver callers' requests late", func(i *instance) func() { i.front.HoldRequests(); return i.front.Heal }},
+		{"cut an instance from its callers", onFronts((*testbed.Proxy).Cut, cutOff)},
+		{"drop an instance's replies", onFronts((*testbed.Proxy).DropReplies, dropWriteReplies)},
+		{"deliver callers' requests late", onFronts((*testbed.Proxy).HoldRequests, holdRequests)},
 		{"cut an instance from MongoDB", onLink(cutOff)},
 		{"deliver commits late", onLink(holdCommits)},
 		{"drop the replies to commits", onLink(dropCommitReplies)},

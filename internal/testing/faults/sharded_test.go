@@ -96,5 +96,6 @@ func TestTheMainJobRunsThroughMongosIntoShardedCollections(t *testing.T) {
 	if before, after := r.lateCommit("late", r.instances[0]); before != after {
 		t.Errorf("the successor read %d writes, and then there were %d", before, after)
 	}
+	r.checkFrozenLeader("frozen", nil)
 	r.randomly(cmp.Or(*duration, sized(10*time.Second, 2*time.Minute)))
 }

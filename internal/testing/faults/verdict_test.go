@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/leasedhq/leased/internal/testing/history"
 )
@@ -16,7 +17,7 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	whole := r.finish()
 	linearizable, err := history.Linearize(whole, r.evidence)
 	must(r.t, err)
-	return whole, append(history.Judge(whole), linearizable)
+	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), []history.Verdict{linearizable})
 }
 
 // verify judges the run and reports the result.

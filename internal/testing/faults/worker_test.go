@@ -70,6 +70,7 @@ func (r *run) work(ctx context.Context, seed uint64) {
 			}
 		})
 	}
+	r.workThroughGateways(ctx, seed, 2*contests*rivals)
 	workers.Wait()
 }
 

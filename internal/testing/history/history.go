@@ -10,6 +10,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -17,7 +18,8 @@ import (
 // Kind is what a call asked for.
 type Kind string
 
-// Read goes straight to MongoDB and counts a lease's writes; the rest are RPCs.
+// Read goes straight to MongoDB and counts a lease's writes. GatewayRead counts them
+// under a tenure, perhaps on a secondary. The rest are RPCs, but for a Write with a Route.
 const (
 	Acquire Kind = "acquire"
 	Renew   Kind = "renew"
@@ -28,6 +30,8 @@ const (
 	Get     Kind = "get"
 	Purge   Kind = "purge"
 	Read    Kind = "read"
+
+	GatewayRead Kind = "gateway read"
 )
 
 // Outcome is what the caller learned.
@@ -53,6 +57,7 @@ type Call struct {
 	Worker, Instance int
 	Kind             Kind
 	Name             string
+	Route            Route
 	// Request is the request id of an Acquire or a Write. An Acquire also uses it
 	// as its holder label, which ties every tenure to the request that won it.
 	Request string
@@ -64,7 +69,7 @@ type Call struct {
 	TTL, LockDelay, Wait time.Duration
 	JobKey               string
 	CompleteJob, Force   bool
-	// Count is how many writes a Read found or a Conditional write requires.
+	// Count is how many writes a read or a write with a Route found, or a Conditional write requires.
 	Count       int
 	Conditional bool
 	// Slow marks a Write whose own statements take long.
@@ -82,8 +87,11 @@ func (c *Call) String() string {
 	return fmt.Sprintf("[%v to %v, instance %d: %s]", c.Sent, c.Answered, c.Instance, c.describe())
 }
 
+// Label is the call's Route, or else its Kind.
+func (c *Call) Label() string { return cmp.Or(string(c.Route), string(c.Kind)) }
+
 func (c *Call) describe() string {
-	text := fmt.Sprintf("%s %s generation %d", c.Kind, c.Request, c.Generation)
+	text := fmt.Sprintf("%s %s generation %d", c.Label(), c.Request, c.Generation)
 	if c.Kind == Read || c.Conditional {
 		text += fmt.Sprintf(" count %d", c.Count)
 	}
@@ -183,15 +191,20 @@ type Verdict struct {
 
 // Judge runs the checker of every guarantee.
 func Judge(history *History) []Verdict {
-	checkers := []struct {
-		name  string
-		check func(*lease, *findings)
-	}{
+	return judge(history, []checker{
 		{"G1 exclusive", exclusive}, {"G2 rising", rising}, {"G3 fenced", fenced},
 		{"G4 idempotent", idempotent}, {"G5 durable", durable}, {"G6 monotonic", monotonic},
 		{"G7 prompt", prompt}, {"G8 fair", fair}, {"G9 watch", watched},
 		{"G10 isolated", isolated}, {"G11 jobs", jobs}, {"known errors", knownErrors},
-	}
+	})
+}
+
+type checker struct {
+	name  string
+	check func(*lease, *findings)
+}
+
+func judge(history *History, checkers []checker) []Verdict {
 	leases := index(history)
 	verdicts := make([]Verdict, len(checkers))
 	for i, checker := range checkers {

@@ -40,7 +40,7 @@ func rising(l *lease, f *findings) {
 // fenced is G3: writes apply whole, in the order of their tenures, and never
 // after the end of their own has been reported.
 func fenced(l *lease, f *findings) {
-	whole := slices.Equal(slices.Sorted(slices.Values(l.ledger.Order)), slices.Sorted(slices.Values(l.ledger.Rows)))
+	whole := slices.Equal(slices.Sorted(slices.Values(l.withRows())), slices.Sorted(slices.Values(l.ledger.Rows)))
 	f.require(whole, "a write applied in part: one collection has %v, the other %v", l.ledger.Order, l.ledger.Rows)
 
 	var reads []*Call
