@@ -44,6 +44,10 @@ const (
 	NotAllowed        = leasedv1.ErrorReason_ERROR_REASON_NOT_ALLOWED
 	Overloaded        = leasedv1.ErrorReason_ERROR_REASON_OVERLOADED
 	StoreUnavailable  = leasedv1.ErrorReason_ERROR_REASON_STORE_UNAVAILABLE
+	SlotAhead         = leasedv1.ErrorReason_ERROR_REASON_SLOT_AHEAD
+	SlotSuperseded    = leasedv1.ErrorReason_ERROR_REASON_SLOT_SUPERSEDED
+	SlotExhausted     = leasedv1.ErrorReason_ERROR_REASON_SLOT_EXHAUSTED
+	SlotBackoff       = leasedv1.ErrorReason_ERROR_REASON_SLOT_BACKOFF
 	NoGateway         = leasedv1.ErrorReason_ERROR_REASON_NO_GATEWAY
 	UpgradeNeeded     = leasedv1.ErrorReason_ERROR_REASON_UPGRADE_NEEDED
 )
@@ -176,6 +180,8 @@ func code(reason Reason) codes.Code {
 	case LeaseHeld, WriteTimeout:
 		return codes.Aborted
 	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoGateway, UpgradeNeeded:
+		return codes.FailedPrecondition
+	case SlotAhead, SlotSuperseded, SlotExhausted, SlotBackoff:
 		return codes.FailedPrecondition
 	case JobCompleted, DuplicateKey:
 		return codes.AlreadyExists

@@ -251,8 +251,10 @@ func (x *DisableResponse) GetState() *LeaseState {
 
 // EnableRequest names the lease to enable.
 type EnableRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Recorded in the history.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +292,13 @@ func (*EnableRequest) Descriptor() ([]byte, []int) {
 func (x *EnableRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *EnableRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
 	}
 	return ""
 }
@@ -341,9 +350,11 @@ func (x *EnableResponse) GetState() *LeaseState {
 
 // ForgetJobRequest names a job.
 type ForgetJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	JobKey        string                 `protobuf:"bytes,2,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	JobKey string                 `protobuf:"bytes,2,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	// Recorded in the history.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -392,7 +403,14 @@ func (x *ForgetJobRequest) GetJobKey() string {
 	return ""
 }
 
-// ForgetJobResponse says whether the key had been completed.
+func (x *ForgetJobRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// ForgetJobResponse says whether the key had been completed, or had tries to forget.
 type ForgetJobResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Forgotten     bool                   `protobuf:"varint,1,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
@@ -437,6 +455,105 @@ func (x *ForgetJobResponse) GetForgotten() bool {
 	return false
 }
 
+// RetireJobRequest names the lease whose job has ended for good.
+type RetireJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Recorded in the history.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireJobRequest) Reset() {
+	*x = RetireJobRequest{}
+	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireJobRequest) ProtoMessage() {}
+
+func (x *RetireJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireJobRequest.ProtoReflect.Descriptor instead.
+func (*RetireJobRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RetireJobRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RetireJobRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// RetireJobResponse says whether the name had a scheduled job.
+type RetireJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Retired       bool                   `protobuf:"varint,1,opt,name=retired,proto3" json:"retired,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireJobResponse) Reset() {
+	*x = RetireJobResponse{}
+	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireJobResponse) ProtoMessage() {}
+
+func (x *RetireJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireJobResponse.ProtoReflect.Descriptor instead.
+func (*RetireJobResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RetireJobResponse) GetRetired() bool {
+	if x != nil {
+		return x.Retired
+	}
+	return false
+}
+
 // PurgeRequest selects the leases to remove.
 type PurgeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -450,7 +567,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +579,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +592,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PurgeRequest) GetIdle() *durationpb.Duration {
@@ -502,7 +619,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -514,7 +631,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -527,7 +644,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PurgeResponse) GetPurged() int64 {
@@ -556,26 +673,34 @@ const file_leased_v1_admin_service_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\">\n" +
 	"\x0fDisableResponse\x12+\n" +
-	"\x05state\x18\x01 \x01(\v2\x15.leased.v1.LeaseStateR\x05state\"#\n" +
+	"\x05state\x18\x01 \x01(\v2\x15.leased.v1.LeaseStateR\x05state\";\n" +
 	"\rEnableRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"=\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"=\n" +
 	"\x0eEnableResponse\x12+\n" +
-	"\x05state\x18\x01 \x01(\v2\x15.leased.v1.LeaseStateR\x05state\"?\n" +
+	"\x05state\x18\x01 \x01(\v2\x15.leased.v1.LeaseStateR\x05state\"W\n" +
 	"\x10ForgetJobRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
-	"\ajob_key\x18\x02 \x01(\tR\x06jobKey\"1\n" +
+	"\ajob_key\x18\x02 \x01(\tR\x06jobKey\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"1\n" +
 	"\x11ForgetJobResponse\x12\x1c\n" +
-	"\tforgotten\x18\x01 \x01(\bR\tforgotten\"U\n" +
+	"\tforgotten\x18\x01 \x01(\bR\tforgotten\">\n" +
+	"\x10RetireJobRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"-\n" +
+	"\x11RetireJobResponse\x12\x18\n" +
+	"\aretired\x18\x01 \x01(\bR\aretired\"U\n" +
 	"\fPurgeRequest\x12-\n" +
 	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\"'\n" +
 	"\rPurgeResponse\x12\x16\n" +
-	"\x06purged\x18\x01 \x01(\x03R\x06purged2\xd2\x02\n" +
+	"\x06purged\x18\x01 \x01(\x03R\x06purged2\x9a\x03\n" +
 	"\fAdminService\x12=\n" +
 	"\x06Revoke\x12\x18.leased.v1.RevokeRequest\x1a\x19.leased.v1.RevokeResponse\x12@\n" +
 	"\aDisable\x12\x19.leased.v1.DisableRequest\x1a\x1a.leased.v1.DisableResponse\x12=\n" +
 	"\x06Enable\x12\x18.leased.v1.EnableRequest\x1a\x19.leased.v1.EnableResponse\x12F\n" +
-	"\tForgetJob\x12\x1b.leased.v1.ForgetJobRequest\x1a\x1c.leased.v1.ForgetJobResponse\x12:\n" +
+	"\tForgetJob\x12\x1b.leased.v1.ForgetJobRequest\x1a\x1c.leased.v1.ForgetJobResponse\x12F\n" +
+	"\tRetireJob\x12\x1b.leased.v1.RetireJobRequest\x1a\x1c.leased.v1.RetireJobResponse\x12:\n" +
 	"\x05Purge\x12\x17.leased.v1.PurgeRequest\x1a\x18.leased.v1.PurgeResponseBM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
@@ -591,7 +716,7 @@ func file_leased_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_leased_v1_admin_service_proto_rawDescData
 }
 
-var file_leased_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_leased_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_leased_v1_admin_service_proto_goTypes = []any{
 	(*RevokeRequest)(nil),       // 0: leased.v1.RevokeRequest
 	(*RevokeResponse)(nil),      // 1: leased.v1.RevokeResponse
@@ -601,30 +726,34 @@ var file_leased_v1_admin_service_proto_goTypes = []any{
 	(*EnableResponse)(nil),      // 5: leased.v1.EnableResponse
 	(*ForgetJobRequest)(nil),    // 6: leased.v1.ForgetJobRequest
 	(*ForgetJobResponse)(nil),   // 7: leased.v1.ForgetJobResponse
-	(*PurgeRequest)(nil),        // 8: leased.v1.PurgeRequest
-	(*PurgeResponse)(nil),       // 9: leased.v1.PurgeResponse
-	(*durationpb.Duration)(nil), // 10: google.protobuf.Duration
-	(*PastTenure)(nil),          // 11: leased.v1.PastTenure
-	(*LeaseState)(nil),          // 12: leased.v1.LeaseState
+	(*RetireJobRequest)(nil),    // 8: leased.v1.RetireJobRequest
+	(*RetireJobResponse)(nil),   // 9: leased.v1.RetireJobResponse
+	(*PurgeRequest)(nil),        // 10: leased.v1.PurgeRequest
+	(*PurgeResponse)(nil),       // 11: leased.v1.PurgeResponse
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	(*PastTenure)(nil),          // 13: leased.v1.PastTenure
+	(*LeaseState)(nil),          // 14: leased.v1.LeaseState
 }
 var file_leased_v1_admin_service_proto_depIdxs = []int32{
-	10, // 0: leased.v1.RevokeRequest.ban:type_name -> google.protobuf.Duration
-	11, // 1: leased.v1.RevokeResponse.revoked:type_name -> leased.v1.PastTenure
-	12, // 2: leased.v1.DisableResponse.state:type_name -> leased.v1.LeaseState
-	12, // 3: leased.v1.EnableResponse.state:type_name -> leased.v1.LeaseState
-	10, // 4: leased.v1.PurgeRequest.idle:type_name -> google.protobuf.Duration
+	12, // 0: leased.v1.RevokeRequest.ban:type_name -> google.protobuf.Duration
+	13, // 1: leased.v1.RevokeResponse.revoked:type_name -> leased.v1.PastTenure
+	14, // 2: leased.v1.DisableResponse.state:type_name -> leased.v1.LeaseState
+	14, // 3: leased.v1.EnableResponse.state:type_name -> leased.v1.LeaseState
+	12, // 4: leased.v1.PurgeRequest.idle:type_name -> google.protobuf.Duration
 	0,  // 5: leased.v1.AdminService.Revoke:input_type -> leased.v1.RevokeRequest
 	2,  // 6: leased.v1.AdminService.Disable:input_type -> leased.v1.DisableRequest
 	4,  // 7: leased.v1.AdminService.Enable:input_type -> leased.v1.EnableRequest
 	6,  // 8: leased.v1.AdminService.ForgetJob:input_type -> leased.v1.ForgetJobRequest
-	8,  // 9: leased.v1.AdminService.Purge:input_type -> leased.v1.PurgeRequest
-	1,  // 10: leased.v1.AdminService.Revoke:output_type -> leased.v1.RevokeResponse
-	3,  // 11: leased.v1.AdminService.Disable:output_type -> leased.v1.DisableResponse
-	5,  // 12: leased.v1.AdminService.Enable:output_type -> leased.v1.EnableResponse
-	7,  // 13: leased.v1.AdminService.ForgetJob:output_type -> leased.v1.ForgetJobResponse
-	9,  // 14: leased.v1.AdminService.Purge:output_type -> leased.v1.PurgeResponse
-	10, // [10:15] is the sub-list for method output_type
-	5,  // [5:10] is the sub-list for method input_type
+	8,  // 9: leased.v1.AdminService.RetireJob:input_type -> leased.v1.RetireJobRequest
+	10, // 10: leased.v1.AdminService.Purge:input_type -> leased.v1.PurgeRequest
+	1,  // 11: leased.v1.AdminService.Revoke:output_type -> leased.v1.RevokeResponse
+	3,  // 12: leased.v1.AdminService.Disable:output_type -> leased.v1.DisableResponse
+	5,  // 13: leased.v1.AdminService.Enable:output_type -> leased.v1.EnableResponse
+	7,  // 14: leased.v1.AdminService.ForgetJob:output_type -> leased.v1.ForgetJobResponse
+	9,  // 15: leased.v1.AdminService.RetireJob:output_type -> leased.v1.RetireJobResponse
+	11, // 16: leased.v1.AdminService.Purge:output_type -> leased.v1.PurgeResponse
+	11, // [11:17] is the sub-list for method output_type
+	5,  // [5:11] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
 	5,  // [5:5] is the sub-list for extension extendee
 	0,  // [0:5] is the sub-list for field type_name
@@ -642,7 +771,7 @@ func file_leased_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_admin_service_proto_rawDesc), len(file_leased_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	AdminService_Disable_FullMethodName   = "/leased.v1.AdminService/Disable"
 	AdminService_Enable_FullMethodName    = "/leased.v1.AdminService/Enable"
 	AdminService_ForgetJob_FullMethodName = "/leased.v1.AdminService/ForgetJob"
+	AdminService_RetireJob_FullMethodName = "/leased.v1.AdminService/RetireJob"
 	AdminService_Purge_FullMethodName     = "/leased.v1.AdminService/Purge"
 )
 
@@ -41,10 +42,15 @@ type AdminServiceClient interface {
 	Disable(ctx context.Context, in *DisableRequest, opts ...grpc.CallOption) (*DisableResponse, error)
 	// Enable allows grants of a name again, and lifts its bans.
 	Enable(ctx context.Context, in *EnableRequest, opts ...grpc.CallOption) (*EnableResponse, error)
-	// ForgetJob lets a completed job key run again.
+	// ForgetJob lets a job key run again: it forgets that the key was completed, and its
+	// slot's tries and backoff. The job's order stays, so a slot before the last
+	// success runs again only as a plain job key.
 	ForgetJob(ctx context.Context, in *ForgetJobRequest, opts ...grpc.CallOption) (*ForgetJobResponse, error)
+	// RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+	// job keys and history stay. A host that still runs the job declares it again.
+	RetireJob(ctx context.Context, in *RetireJobRequest, opts ...grpc.CallOption) (*RetireJobResponse, error)
 	// Purge removes idle leases. Their generations go on rising if they are used
-	// again. Disabled leases, bans, job keys and history stay.
+	// again. Disabled leases, bans, scheduled jobs, job keys and history stay.
 	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
 }
 
@@ -96,6 +102,16 @@ func (c *adminServiceClient) ForgetJob(ctx context.Context, in *ForgetJobRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) RetireJob(ctx context.Context, in *RetireJobRequest, opts ...grpc.CallOption) (*RetireJobResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetireJobResponse)
+	err := c.cc.Invoke(ctx, AdminService_RetireJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PurgeResponse)
@@ -121,10 +137,15 @@ type AdminServiceServer interface {
 	Disable(context.Context, *DisableRequest) (*DisableResponse, error)
 	// Enable allows grants of a name again, and lifts its bans.
 	Enable(context.Context, *EnableRequest) (*EnableResponse, error)
-	// ForgetJob lets a completed job key run again.
+	// ForgetJob lets a job key run again: it forgets that the key was completed, and its
+	// slot's tries and backoff. The job's order stays, so a slot before the last
+	// success runs again only as a plain job key.
 	ForgetJob(context.Context, *ForgetJobRequest) (*ForgetJobResponse, error)
+	// RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+	// job keys and history stay. A host that still runs the job declares it again.
+	RetireJob(context.Context, *RetireJobRequest) (*RetireJobResponse, error)
 	// Purge removes idle leases. Their generations go on rising if they are used
-	// again. Disabled leases, bans, job keys and history stay.
+	// again. Disabled leases, bans, scheduled jobs, job keys and history stay.
 	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
@@ -147,6 +168,9 @@ func (UnimplementedAdminServiceServer) Enable(context.Context, *EnableRequest) (
 }
 func (UnimplementedAdminServiceServer) ForgetJob(context.Context, *ForgetJobRequest) (*ForgetJobResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForgetJob not implemented")
+}
+func (UnimplementedAdminServiceServer) RetireJob(context.Context, *RetireJobRequest) (*RetireJobResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetireJob not implemented")
 }
 func (UnimplementedAdminServiceServer) Purge(context.Context, *PurgeRequest) (*PurgeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Purge not implemented")
@@ -244,6 +268,24 @@ func _AdminService_ForgetJob_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_RetireJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetireJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).RetireJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_RetireJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).RetireJob(ctx, req.(*RetireJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Purge_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PurgeRequest)
 	if err := dec(in); err != nil {
@@ -284,6 +326,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ForgetJob",
 			Handler:    _AdminService_ForgetJob_Handler,
+		},
+		{
+			MethodName: "RetireJob",
+			Handler:    _AdminService_RetireJob_Handler,
 		},
 		{
 			MethodName: "Purge",

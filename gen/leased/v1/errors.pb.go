@@ -76,6 +76,17 @@ const (
 	// FAILED_PRECONDITION. The feature needs a stored format that the database does not
 	// have until an operator runs `leased upgrade`; nothing was done. feature.
 	ErrorReason_ERROR_REASON_UPGRADE_NEEDED ErrorReason = 19
+	// FAILED_PRECONDITION. The slot is too far ahead of the service's clock: the caller's
+	// is probably wrong. retry_after_ms, until it no longer is.
+	ErrorReason_ERROR_REASON_SLOT_AHEAD ErrorReason = 20
+	// FAILED_PRECONDITION. A later slot has completed, or 16 later ones have been tried, so
+	// this one will not run. later_slot, a time.
+	ErrorReason_ERROR_REASON_SLOT_SUPERSEDED ErrorReason = 21
+	// FAILED_PRECONDITION. The slot has used up its tries. ForgetJob gives them back. tries.
+	ErrorReason_ERROR_REASON_SLOT_EXHAUSTED ErrorReason = 22
+	// FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
+	// tries, retry_after_ms.
+	ErrorReason_ERROR_REASON_SLOT_BACKOFF ErrorReason = 23
 )
 
 // Enum value maps for ErrorReason.
@@ -101,6 +112,10 @@ var (
 		17: "ERROR_REASON_STORE_UNAVAILABLE",
 		18: "ERROR_REASON_NO_GATEWAY",
 		19: "ERROR_REASON_UPGRADE_NEEDED",
+		20: "ERROR_REASON_SLOT_AHEAD",
+		21: "ERROR_REASON_SLOT_SUPERSEDED",
+		22: "ERROR_REASON_SLOT_EXHAUSTED",
+		23: "ERROR_REASON_SLOT_BACKOFF",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":        0,
@@ -123,6 +138,10 @@ var (
 		"ERROR_REASON_STORE_UNAVAILABLE":  17,
 		"ERROR_REASON_NO_GATEWAY":         18,
 		"ERROR_REASON_UPGRADE_NEEDED":     19,
+		"ERROR_REASON_SLOT_AHEAD":         20,
+		"ERROR_REASON_SLOT_SUPERSEDED":    21,
+		"ERROR_REASON_SLOT_EXHAUSTED":     22,
+		"ERROR_REASON_SLOT_BACKOFF":       23,
 	}
 )
 
@@ -157,7 +176,7 @@ var File_leased_v1_errors_proto protoreflect.FileDescriptor
 
 const file_leased_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x16leased/v1/errors.proto\x12\tleased.v1*\x93\x05\n" +
+	"\x16leased/v1/errors.proto\x12\tleased.v1*\x92\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17ERROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n" +
@@ -179,7 +198,11 @@ const file_leased_v1_errors_proto_rawDesc = "" +
 	"\x17ERROR_REASON_OVERLOADED\x10\x10\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10\x11\x12\x1b\n" +
 	"\x17ERROR_REASON_NO_GATEWAY\x10\x12\x12\x1f\n" +
-	"\x1bERROR_REASON_UPGRADE_NEEDED\x10\x13BM\n" +
+	"\x1bERROR_REASON_UPGRADE_NEEDED\x10\x13\x12\x1b\n" +
+	"\x17ERROR_REASON_SLOT_AHEAD\x10\x14\x12 \n" +
+	"\x1cERROR_REASON_SLOT_SUPERSEDED\x10\x15\x12\x1f\n" +
+	"\x1bERROR_REASON_SLOT_EXHAUSTED\x10\x16\x12\x1d\n" +
+	"\x19ERROR_REASON_SLOT_BACKOFF\x10\x17BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (

@@ -80,6 +80,121 @@ func (EndReason) EnumDescriptor() ([]byte, []int) {
 	return file_leased_v1_lease_proto_rawDescGZIP(), []int{0}
 }
 
+// Delay says what a lease that nobody holds is waiting for. LeaseState.previous is
+// the tenure that caused it.
+type Delay int32
+
+const (
+	// Nothing.
+	Delay_DELAY_UNSPECIFIED Delay = 0
+	// For a revoked holder to release, or for its TTL to pass. Any lock delay follows.
+	Delay_DELAY_HOLDER_STOPPING Delay = 1
+	// For the lock delay of a tenure that was not released.
+	Delay_DELAY_LOCK_DELAY Delay = 2
+)
+
+// Enum value maps for Delay.
+var (
+	Delay_name = map[int32]string{
+		0: "DELAY_UNSPECIFIED",
+		1: "DELAY_HOLDER_STOPPING",
+		2: "DELAY_LOCK_DELAY",
+	}
+	Delay_value = map[string]int32{
+		"DELAY_UNSPECIFIED":     0,
+		"DELAY_HOLDER_STOPPING": 1,
+		"DELAY_LOCK_DELAY":      2,
+	}
+)
+
+func (x Delay) Enum() *Delay {
+	p := new(Delay)
+	*p = x
+	return p
+}
+
+func (x Delay) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Delay) Descriptor() protoreflect.EnumDescriptor {
+	return file_leased_v1_lease_proto_enumTypes[1].Descriptor()
+}
+
+func (Delay) Type() protoreflect.EnumType {
+	return &file_leased_v1_lease_proto_enumTypes[1]
+}
+
+func (x Delay) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Delay.Descriptor instead.
+func (Delay) EnumDescriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{1}
+}
+
+// ActionKind says what an operator did.
+type ActionKind int32
+
+const (
+	ActionKind_ACTION_KIND_UNSPECIFIED ActionKind = 0
+	ActionKind_ACTION_KIND_DISABLE     ActionKind = 1
+	// It also lifted any bans.
+	ActionKind_ACTION_KIND_ENABLE ActionKind = 2
+	// A Revoke with a ban. The revoke itself is in its PastTenure.
+	ActionKind_ACTION_KIND_BAN        ActionKind = 3
+	ActionKind_ACTION_KIND_FORGET_JOB ActionKind = 4
+	ActionKind_ACTION_KIND_RETIRE_JOB ActionKind = 5
+)
+
+// Enum value maps for ActionKind.
+var (
+	ActionKind_name = map[int32]string{
+		0: "ACTION_KIND_UNSPECIFIED",
+		1: "ACTION_KIND_DISABLE",
+		2: "ACTION_KIND_ENABLE",
+		3: "ACTION_KIND_BAN",
+		4: "ACTION_KIND_FORGET_JOB",
+		5: "ACTION_KIND_RETIRE_JOB",
+	}
+	ActionKind_value = map[string]int32{
+		"ACTION_KIND_UNSPECIFIED": 0,
+		"ACTION_KIND_DISABLE":     1,
+		"ACTION_KIND_ENABLE":      2,
+		"ACTION_KIND_BAN":         3,
+		"ACTION_KIND_FORGET_JOB":  4,
+		"ACTION_KIND_RETIRE_JOB":  5,
+	}
+)
+
+func (x ActionKind) Enum() *ActionKind {
+	p := new(ActionKind)
+	*p = x
+	return p
+}
+
+func (x ActionKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ActionKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_leased_v1_lease_proto_enumTypes[2].Descriptor()
+}
+
+func (ActionKind) Type() protoreflect.EnumType {
+	return &file_leased_v1_lease_proto_enumTypes[2]
+}
+
+func (x ActionKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ActionKind.Descriptor instead.
+func (ActionKind) EnumDescriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{2}
+}
+
 // Lease describes one tenure: one grant of a name, from Acquire to its end.
 // The pair (name, generation) identifies it.
 type Lease struct {
@@ -107,7 +222,11 @@ type Lease struct {
 	// How long the lease stays free after this tenure if it is not released.
 	LockDelay *durationpb.Duration `protobuf:"bytes,11,opt,name=lock_delay,json=lockDelay,proto3" json:"lock_delay,omitempty"`
 	// The job that this tenure was granted for, if any.
-	JobKey        string `protobuf:"bytes,12,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	JobKey string `protobuf:"bytes,12,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	// The slot that it was granted for. Unset if there was none, or it was skipped.
+	Slot *Slot `protobuf:"bytes,13,opt,name=slot,proto3" json:"slot,omitempty"`
+	// Which try of that slot this is, from 1, over all hosts.
+	TryNumber     int32 `protobuf:"varint,14,opt,name=try_number,json=tryNumber,proto3" json:"try_number,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +345,20 @@ func (x *Lease) GetJobKey() string {
 	return ""
 }
 
+func (x *Lease) GetSlot() *Slot {
+	if x != nil {
+		return x.Slot
+	}
+	return nil
+}
+
+func (x *Lease) GetTryNumber() int32 {
+	if x != nil {
+		return x.TryNumber
+	}
+	return 0
+}
+
 // PastTenure is a tenure that has ended.
 type PastTenure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -243,7 +376,12 @@ type PastTenure struct {
 	// The operator's reason for a revoke.
 	RevokeReason string `protobuf:"bytes,7,opt,name=revoke_reason,json=revokeReason,proto3" json:"revoke_reason,omitempty"`
 	// Whether this tenure completed its job key.
-	JobCompleted  bool `protobuf:"varint,8,opt,name=job_completed,json=jobCompleted,proto3" json:"job_completed,omitempty"`
+	JobCompleted bool `protobuf:"varint,8,opt,name=job_completed,json=jobCompleted,proto3" json:"job_completed,omitempty"`
+	// Unset if the holder reported none, as after a crash. It says how the work ended,
+	// and end_reason how the tenure did.
+	Outcome *Outcome `protobuf:"bytes,9,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// From acquired_at to ended_at. For an expiry that includes the silent TTL.
+	Duration      *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -332,6 +470,20 @@ func (x *PastTenure) GetJobCompleted() bool {
 		return x.JobCompleted
 	}
 	return false
+}
+
+func (x *PastTenure) GetOutcome() *Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
+func (x *PastTenure) GetDuration() *durationpb.Duration {
+	if x != nil {
+		return x.Duration
+	}
+	return nil
 }
 
 // Waiter is one place in a lease's queue.
@@ -450,6 +602,207 @@ func (x *Ban) GetUntil() *timestamppb.Timestamp {
 	return nil
 }
 
+// Job is what the service knows of a name that has run with a Slot. It lasts until RetireJob.
+type Job struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The latest slot that has run, with the schedule as it was declared then. Its
+	// overdue_after is always set. Its next_time is the job's next slot, and lies in the
+	// past if that has been missed.
+	Slot *Slot `protobuf:"bytes,1,opt,name=slot,proto3" json:"slot,omitempty"`
+	// Unset until a slot has completed. ForgetJob leaves it.
+	LastSuccess *Completion `protobuf:"bytes,2,opt,name=last_success,json=lastSuccess,proto3" json:"last_success,omitempty"`
+	// The last try that has ended, if any. One that is running is LeaseState.lease.
+	LastTry *PastTenure `protobuf:"bytes,3,opt,name=last_try,json=lastTry,proto3" json:"last_try,omitempty"`
+	// Since when a success has been owed, or will be: the time of the slot after the last
+	// success or, before any, of the first try.
+	DueAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=due_at,json=dueAt,proto3" json:"due_at,omitempty"`
+	// due_at plus the slack.
+	OverdueAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=overdue_at,json=overdueAt,proto3" json:"overdue_at,omitempty"`
+	// Whether overdue_at has passed on the service's clock, even if a try is running or the
+	// lease is disabled.
+	Overdue       bool `protobuf:"varint,6,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Job) GetSlot() *Slot {
+	if x != nil {
+		return x.Slot
+	}
+	return nil
+}
+
+func (x *Job) GetLastSuccess() *Completion {
+	if x != nil {
+		return x.LastSuccess
+	}
+	return nil
+}
+
+func (x *Job) GetLastTry() *PastTenure {
+	if x != nil {
+		return x.LastTry
+	}
+	return nil
+}
+
+func (x *Job) GetDueAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueAt
+	}
+	return nil
+}
+
+func (x *Job) GetOverdueAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OverdueAt
+	}
+	return nil
+}
+
+func (x *Job) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+// Action is an operator's call that changed something.
+type Action struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  ActionKind             `protobuf:"varint,1,opt,name=kind,proto3,enum=leased.v1.ActionKind" json:"kind,omitempty"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// The principal or, without authentication, its address.
+	Actor  string `protobuf:"bytes,3,opt,name=actor,proto3" json:"actor,omitempty"`
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The name's highest generation then. The action came after that tenure began,
+	// and before any later one.
+	Generation int64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
+	// For BAN: who was banned, and until when.
+	Holder string                 `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
+	Until  *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
+	// For FORGET_JOB.
+	JobKey        string `protobuf:"bytes,8,opt,name=job_key,json=jobKey,proto3" json:"job_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Action) Reset() {
+	*x = Action{}
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Action) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Action) ProtoMessage() {}
+
+func (x *Action) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Action.ProtoReflect.Descriptor instead.
+func (*Action) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Action) GetKind() ActionKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ActionKind_ACTION_KIND_UNSPECIFIED
+}
+
+func (x *Action) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Action) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Action) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Action) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Action) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Action) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *Action) GetJobKey() string {
+	if x != nil {
+		return x.JobKey
+	}
+	return ""
+}
+
 // LeaseState is everything about one name at one moment.
 type LeaseState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -468,14 +821,18 @@ type LeaseState struct {
 	// lease free. Set by Get and List only.
 	TimeLeft *durationpb.Duration `protobuf:"bytes,7,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
 	// The bans in force, oldest first. Not set by Watch.
-	Bans          []*Ban `protobuf:"bytes,8,rep,name=bans,proto3" json:"bans,omitempty"`
+	Bans []*Ban `protobuf:"bytes,8,rep,name=bans,proto3" json:"bans,omitempty"`
+	// What time_left is counting while nobody holds the lease. Not set by Watch.
+	Delay Delay `protobuf:"varint,9,opt,name=delay,proto3,enum=leased.v1.Delay" json:"delay,omitempty"`
+	// The name's scheduled job, if it has one. Not set by Watch.
+	Job           *Job `protobuf:"bytes,10,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -487,7 +844,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -500,7 +857,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LeaseState) GetName() string {
@@ -559,11 +916,25 @@ func (x *LeaseState) GetBans() []*Ban {
 	return nil
 }
 
+func (x *LeaseState) GetDelay() Delay {
+	if x != nil {
+		return x.Delay
+	}
+	return Delay_DELAY_UNSPECIFIED
+}
+
+func (x *LeaseState) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 var File_leased_v1_lease_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x04\n" +
+	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\xd4\x04\n" +
 	"\x05Lease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12\x1e\n" +
@@ -584,7 +955,10 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	" \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\x128\n" +
 	"\n" +
 	"lock_delay\x18\v \x01(\v2\x19.google.protobuf.DurationR\tlockDelay\x12\x17\n" +
-	"\ajob_key\x18\f \x01(\tR\x06jobKey\"\xb7\x02\n" +
+	"\ajob_key\x18\f \x01(\tR\x06jobKey\x12#\n" +
+	"\x04slot\x18\r \x01(\v2\x0f.leased.v1.SlotR\x04slot\x12\x1d\n" +
+	"\n" +
+	"try_number\x18\x0e \x01(\x05R\ttryNumber\"\x9c\x03\n" +
 	"\n" +
 	"PastTenure\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\x12\x1c\n" +
@@ -595,14 +969,36 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"end_reason\x18\x05 \x01(\x0e2\x14.leased.v1.EndReasonR\tendReason\x12\x19\n" +
 	"\bended_by\x18\x06 \x01(\tR\aendedBy\x12#\n" +
 	"\rrevoke_reason\x18\a \x01(\tR\frevokeReason\x12#\n" +
-	"\rjob_completed\x18\b \x01(\bR\fjobCompleted\"R\n" +
+	"\rjob_completed\x18\b \x01(\bR\fjobCompleted\x12,\n" +
+	"\aoutcome\x18\t \x01(\v2\x12.leased.v1.OutcomeR\aoutcome\x125\n" +
+	"\bduration\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\bduration\"R\n" +
 	"\x06Waiter\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\tR\x06holder\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"g\n" +
 	"\x03Ban\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\tR\x06holder\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x120\n" +
-	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xc9\x02\n" +
+	"\x05until\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x9e\x02\n" +
+	"\x03Job\x12#\n" +
+	"\x04slot\x18\x01 \x01(\v2\x0f.leased.v1.SlotR\x04slot\x128\n" +
+	"\flast_success\x18\x02 \x01(\v2\x15.leased.v1.CompletionR\vlastSuccess\x120\n" +
+	"\blast_try\x18\x03 \x01(\v2\x15.leased.v1.PastTenureR\alastTry\x121\n" +
+	"\x06due_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05dueAt\x129\n" +
+	"\n" +
+	"overdue_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\toverdueAt\x12\x18\n" +
+	"\aoverdue\x18\x06 \x01(\bR\aoverdue\"\x94\x02\n" +
+	"\x06Action\x12)\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x15.leased.v1.ActionKindR\x04kind\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05actor\x18\x03 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\x03R\n" +
+	"generation\x12\x16\n" +
+	"\x06holder\x18\x06 \x01(\tR\x06holder\x120\n" +
+	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x17\n" +
+	"\ajob_key\x18\b \x01(\tR\x06jobKey\"\x93\x03\n" +
 	"\n" +
 	"LeaseState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -612,12 +1008,27 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\x0fdisabled_reason\x18\x05 \x01(\tR\x0edisabledReason\x121\n" +
 	"\bprevious\x18\x06 \x01(\v2\x15.leased.v1.PastTenureR\bprevious\x126\n" +
 	"\ttime_left\x18\a \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12\"\n" +
-	"\x04bans\x18\b \x03(\v2\x0e.leased.v1.BanR\x04bans*p\n" +
+	"\x04bans\x18\b \x03(\v2\x0e.leased.v1.BanR\x04bans\x12&\n" +
+	"\x05delay\x18\t \x01(\x0e2\x10.leased.v1.DelayR\x05delay\x12 \n" +
+	"\x03job\x18\n" +
+	" \x01(\v2\x0e.leased.v1.JobR\x03job*p\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13END_REASON_RELEASED\x10\x01\x12\x16\n" +
 	"\x12END_REASON_EXPIRED\x10\x02\x12\x16\n" +
-	"\x12END_REASON_REVOKED\x10\x03BM\n" +
+	"\x12END_REASON_REVOKED\x10\x03*O\n" +
+	"\x05Delay\x12\x15\n" +
+	"\x11DELAY_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15DELAY_HOLDER_STOPPING\x10\x01\x12\x14\n" +
+	"\x10DELAY_LOCK_DELAY\x10\x02*\xa7\x01\n" +
+	"\n" +
+	"ActionKind\x12\x1b\n" +
+	"\x17ACTION_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13ACTION_KIND_DISABLE\x10\x01\x12\x16\n" +
+	"\x12ACTION_KIND_ENABLE\x10\x02\x12\x13\n" +
+	"\x0fACTION_KIND_BAN\x10\x03\x12\x1a\n" +
+	"\x16ACTION_KIND_FORGET_JOB\x10\x04\x12\x1a\n" +
+	"\x16ACTION_KIND_RETIRE_JOB\x10\x05BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (
@@ -632,41 +1043,61 @@ func file_leased_v1_lease_proto_rawDescGZIP() []byte {
 	return file_leased_v1_lease_proto_rawDescData
 }
 
-var file_leased_v1_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_leased_v1_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_leased_v1_lease_proto_goTypes = []any{
 	(EndReason)(0),                // 0: leased.v1.EndReason
-	(*Lease)(nil),                 // 1: leased.v1.Lease
-	(*PastTenure)(nil),            // 2: leased.v1.PastTenure
-	(*Waiter)(nil),                // 3: leased.v1.Waiter
-	(*Ban)(nil),                   // 4: leased.v1.Ban
-	(*LeaseState)(nil),            // 5: leased.v1.LeaseState
-	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(Delay)(0),                    // 1: leased.v1.Delay
+	(ActionKind)(0),               // 2: leased.v1.ActionKind
+	(*Lease)(nil),                 // 3: leased.v1.Lease
+	(*PastTenure)(nil),            // 4: leased.v1.PastTenure
+	(*Waiter)(nil),                // 5: leased.v1.Waiter
+	(*Ban)(nil),                   // 6: leased.v1.Ban
+	(*Job)(nil),                   // 7: leased.v1.Job
+	(*Action)(nil),                // 8: leased.v1.Action
+	(*LeaseState)(nil),            // 9: leased.v1.LeaseState
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Slot)(nil),                  // 12: leased.v1.Slot
+	(*Outcome)(nil),               // 13: leased.v1.Outcome
+	(*Completion)(nil),            // 14: leased.v1.Completion
 }
 var file_leased_v1_lease_proto_depIdxs = []int32{
-	6,  // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	7,  // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
-	7,  // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
-	7,  // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	6,  // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
-	6,  // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
-	6,  // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
-	1,  // 7: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
-	7,  // 8: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
-	0,  // 9: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
-	7,  // 10: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
-	7,  // 11: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
-	1,  // 12: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
-	3,  // 13: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
-	2,  // 14: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
-	6,  // 15: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
-	4,  // 16: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	10, // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	11, // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
+	11, // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
+	11, // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	10, // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
+	10, // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
+	10, // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
+	12, // 7: leased.v1.Lease.slot:type_name -> leased.v1.Slot
+	3,  // 8: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
+	11, // 9: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
+	0,  // 10: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
+	13, // 11: leased.v1.PastTenure.outcome:type_name -> leased.v1.Outcome
+	10, // 12: leased.v1.PastTenure.duration:type_name -> google.protobuf.Duration
+	11, // 13: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
+	11, // 14: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
+	12, // 15: leased.v1.Job.slot:type_name -> leased.v1.Slot
+	14, // 16: leased.v1.Job.last_success:type_name -> leased.v1.Completion
+	4,  // 17: leased.v1.Job.last_try:type_name -> leased.v1.PastTenure
+	11, // 18: leased.v1.Job.due_at:type_name -> google.protobuf.Timestamp
+	11, // 19: leased.v1.Job.overdue_at:type_name -> google.protobuf.Timestamp
+	2,  // 20: leased.v1.Action.kind:type_name -> leased.v1.ActionKind
+	11, // 21: leased.v1.Action.time:type_name -> google.protobuf.Timestamp
+	11, // 22: leased.v1.Action.until:type_name -> google.protobuf.Timestamp
+	3,  // 23: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
+	5,  // 24: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
+	4,  // 25: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
+	10, // 26: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
+	6,  // 27: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
+	1,  // 28: leased.v1.LeaseState.delay:type_name -> leased.v1.Delay
+	7,  // 29: leased.v1.LeaseState.job:type_name -> leased.v1.Job
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_proto_init() }
@@ -674,13 +1105,14 @@ func file_leased_v1_lease_proto_init() {
 	if File_leased_v1_lease_proto != nil {
 		return
 	}
+	file_leased_v1_job_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_proto_rawDesc), len(file_leased_v1_lease_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   5,
+			NumEnums:      3,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -102,21 +102,25 @@ const (
 	// Sent at least every 5 s while the instance can write to MongoDB and read its
 	// changes. After two missed heartbeats, resume on another instance.
 	EventType_EVENT_TYPE_HEARTBEAT EventType = 9
+	// The holder of state.previous reported its outcome after the tenure had ended. Once
+	// there is a successor, such an outcome shows only in History.
+	EventType_EVENT_TYPE_REPORTED EventType = 10
 )
 
 // Enum value maps for EventType.
 var (
 	EventType_name = map[int32]string{
-		0: "EVENT_TYPE_UNSPECIFIED",
-		1: "EVENT_TYPE_SNAPSHOT_BEGIN",
-		2: "EVENT_TYPE_SNAPSHOT",
-		3: "EVENT_TYPE_SNAPSHOT_END",
-		4: "EVENT_TYPE_ACQUIRED",
-		5: "EVENT_TYPE_UPDATED",
-		6: "EVENT_TYPE_ENDED",
-		7: "EVENT_TYPE_DISABLED",
-		8: "EVENT_TYPE_ENABLED",
-		9: "EVENT_TYPE_HEARTBEAT",
+		0:  "EVENT_TYPE_UNSPECIFIED",
+		1:  "EVENT_TYPE_SNAPSHOT_BEGIN",
+		2:  "EVENT_TYPE_SNAPSHOT",
+		3:  "EVENT_TYPE_SNAPSHOT_END",
+		4:  "EVENT_TYPE_ACQUIRED",
+		5:  "EVENT_TYPE_UPDATED",
+		6:  "EVENT_TYPE_ENDED",
+		7:  "EVENT_TYPE_DISABLED",
+		8:  "EVENT_TYPE_ENABLED",
+		9:  "EVENT_TYPE_HEARTBEAT",
+		10: "EVENT_TYPE_REPORTED",
 	}
 	EventType_value = map[string]int32{
 		"EVENT_TYPE_UNSPECIFIED":    0,
@@ -129,6 +133,7 @@ var (
 		"EVENT_TYPE_DISABLED":       7,
 		"EVENT_TYPE_ENABLED":        8,
 		"EVENT_TYPE_HEARTBEAT":      9,
+		"EVENT_TYPE_REPORTED":       10,
 	}
 )
 
@@ -189,7 +194,14 @@ type AcquireRequest struct {
 	// over the request's place in the queue, or ends its tenure as REVOKED and is
 	// granted a new generation at once. The displaced process gets LEASE_LOST.
 	// Needs a request_id.
-	Nonce         string `protobuf:"bytes,9,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	Nonce string `protobuf:"bytes,9,opt,name=nonce,proto3" json:"nonce,omitempty"`
+	// Makes the run one of a schedule: ordered, limited in its tries, and missed if it
+	// does not happen. Needs a job_key. Acquire SKIPS it on an older instance and before
+	// `leased upgrade`, and goes by the job key alone; Lease.slot is then unset. That
+	// suits "once per day", which holds without it. A caller that promises order, a number
+	// of tries or an alarm sends the request through AcquireSlot. A retry's slot is not
+	// compared with the first.
+	Slot          *Slot `protobuf:"bytes,10,opt,name=slot,proto3" json:"slot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +299,13 @@ func (x *AcquireRequest) GetNonce() string {
 	return ""
 }
 
+func (x *AcquireRequest) GetSlot() *Slot {
+	if x != nil {
+		return x.Slot
+	}
+	return nil
+}
+
 // AcquireResponse holds the granted tenure.
 type AcquireResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -332,6 +351,97 @@ func (x *AcquireResponse) GetLease() *Lease {
 	return nil
 }
 
+// AcquireSlotRequest asks for a tenure of a slot.
+type AcquireSlotRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its slot is required. Errors name its fields without a prefix.
+	Acquire       *AcquireRequest `protobuf:"bytes,1,opt,name=acquire,proto3" json:"acquire,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireSlotRequest) Reset() {
+	*x = AcquireSlotRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireSlotRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireSlotRequest) ProtoMessage() {}
+
+func (x *AcquireSlotRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireSlotRequest.ProtoReflect.Descriptor instead.
+func (*AcquireSlotRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AcquireSlotRequest) GetAcquire() *AcquireRequest {
+	if x != nil {
+		return x.Acquire
+	}
+	return nil
+}
+
+// AcquireSlotResponse holds the granted tenure.
+type AcquireSlotResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireSlotResponse) Reset() {
+	*x = AcquireSlotResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireSlotResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireSlotResponse) ProtoMessage() {}
+
+func (x *AcquireSlotResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireSlotResponse.ProtoReflect.Descriptor instead.
+func (*AcquireSlotResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AcquireSlotResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
 // RenewRequest names the tenure to renew.
 type RenewRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -345,7 +455,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +467,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +480,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{2}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RenewRequest) GetName() string {
@@ -404,7 +514,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +526,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +539,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{3}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RenewResponse) GetLease() *Lease {
@@ -446,14 +556,19 @@ type ReleaseRequest struct {
 	Generation int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Also completes the tenure's job key. Fails with LEASE_LOST if the tenure has
 	// ended without completing it, and with INVALID_FIELD if it has none.
-	CompleteJob   bool `protobuf:"varint,3,opt,name=complete_job,json=completeJob,proto3" json:"complete_job,omitempty"`
+	CompleteJob bool `protobuf:"varint,3,opt,name=complete_job,json=completeJob,proto3" json:"complete_job,omitempty"`
+	// How the work ended. Send it even after the lease is lost: a tenure that was revoked
+	// or has expired keeps the first outcome reported while its history lasts, also if the
+	// call then fails for complete_job. An older instance skips it, as does any before
+	// `leased upgrade`.
+	Outcome       *Outcome `protobuf:"bytes,4,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +580,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -478,7 +593,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReleaseRequest) GetName() string {
@@ -502,6 +617,13 @@ func (x *ReleaseRequest) GetCompleteJob() bool {
 	return false
 }
 
+func (x *ReleaseRequest) GetOutcome() *Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
 // ReleaseResponse means that the tenure is not current.
 type ReleaseResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -514,7 +636,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +648,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +661,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{5}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReleaseResponse) GetOutcome() ReleaseOutcome {
@@ -570,7 +692,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +704,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +717,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchRequest) GetName() string {
@@ -634,7 +756,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +768,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +781,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchResponse) GetType() EventType {
@@ -703,7 +825,7 @@ type FencedWriteRequest struct {
 
 func (x *FencedWriteRequest) Reset() {
 	*x = FencedWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +837,7 @@ func (x *FencedWriteRequest) String() string {
 func (*FencedWriteRequest) ProtoMessage() {}
 
 func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +850,7 @@ func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteRequest.ProtoReflect.Descriptor instead.
 func (*FencedWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FencedWriteRequest) GetName() string {
@@ -777,7 +899,7 @@ type FencedWriteResponse struct {
 
 func (x *FencedWriteResponse) Reset() {
 	*x = FencedWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -789,7 +911,7 @@ func (x *FencedWriteResponse) String() string {
 func (*FencedWriteResponse) ProtoMessage() {}
 
 func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -802,7 +924,7 @@ func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteResponse.ProtoReflect.Descriptor instead.
 func (*FencedWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FencedWriteResponse) GetResults() []*OperationResult {
@@ -825,7 +947,7 @@ type FencedURIRequest struct {
 
 func (x *FencedURIRequest) Reset() {
 	*x = FencedURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +959,7 @@ func (x *FencedURIRequest) String() string {
 func (*FencedURIRequest) ProtoMessage() {}
 
 func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +972,7 @@ func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIRequest.ProtoReflect.Descriptor instead.
 func (*FencedURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FencedURIRequest) GetName() string {
@@ -886,7 +1008,7 @@ type FencedURIResponse struct {
 
 func (x *FencedURIResponse) Reset() {
 	*x = FencedURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -898,7 +1020,7 @@ func (x *FencedURIResponse) String() string {
 func (*FencedURIResponse) ProtoMessage() {}
 
 func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -911,7 +1033,7 @@ func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIResponse.ProtoReflect.Descriptor instead.
 func (*FencedURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FencedURIResponse) GetUri() string {
@@ -932,7 +1054,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1066,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1079,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CheckRequest) GetName() string {
@@ -986,7 +1108,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1120,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1133,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CheckResponse) GetCurrent() bool {
@@ -1038,7 +1160,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1172,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1185,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetRequest) GetName() string {
@@ -1083,7 +1205,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1217,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1230,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetResponse) GetState() *LeaseState {
@@ -1135,7 +1257,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1269,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1282,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListRequest) GetPrefix() string {
@@ -1204,7 +1326,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1338,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1351,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListResponse) GetStates() []*LeaseState {
@@ -1240,6 +1362,122 @@ func (x *ListResponse) GetStates() []*LeaseState {
 }
 
 func (x *ListResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// ListJobsRequest asks for one page of scheduled jobs. Its fields are those of ListRequest.
+type ListJobsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Prefix        string                 `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize      int32                  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJobsRequest) Reset() {
+	*x = ListJobsRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJobsRequest) ProtoMessage() {}
+
+func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
+func (*ListJobsRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ListJobsRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+// ListJobsResponse is one page, read at one moment.
+type ListJobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each has its job set. The rest says what may be keeping the job from running.
+	States []*LeaseState `protobuf:"bytes,1,rep,name=states,proto3" json:"states,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJobsResponse) Reset() {
+	*x = ListJobsResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJobsResponse) ProtoMessage() {}
+
+func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
+func (*ListJobsResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListJobsResponse) GetStates() []*LeaseState {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsResponse) GetNextPageToken() string {
 	if x != nil {
 		return x.NextPageToken
 	}
@@ -1260,7 +1498,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1510,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1523,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HistoryRequest) GetName() string {
@@ -1309,19 +1547,24 @@ func (x *HistoryRequest) GetPageSize() int32 {
 	return 0
 }
 
-// HistoryResponse is one page. Tenures are kept for the service's history retention.
+// HistoryResponse is one page: a stretch of the name's history with at most page_size
+// tenures and page_size actions, so either list can be short and still be followed by
+// more. Both are kept for the service's history retention.
 type HistoryResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Tenures []*PastTenure          `protobuf:"bytes,1,rep,name=tenures,proto3" json:"tenures,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Newest first. In one list with the tenures, an action goes before those of its
+	// generation and below.
+	Actions       []*Action `protobuf:"bytes,3,rep,name=actions,proto3" json:"actions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1576,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1589,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *HistoryResponse) GetTenures() []*PastTenure {
@@ -1363,11 +1606,18 @@ func (x *HistoryResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *HistoryResponse) GetActions() []*Action {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
+}
+
 var File_leased_v1_lease_service_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\n" +
-	"\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\xb6\x02\n" +
+	"\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13leased/v1/job.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\xdb\x02\n" +
 	"\x0eAcquireRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12+\n" +
@@ -1379,8 +1629,14 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\n" +
 	"lock_delay\x18\a \x01(\v2\x19.google.protobuf.DurationR\tlockDelay\x12\x17\n" +
 	"\ajob_key\x18\b \x01(\tR\x06jobKey\x12\x14\n" +
-	"\x05nonce\x18\t \x01(\tR\x05nonce\"9\n" +
+	"\x05nonce\x18\t \x01(\tR\x05nonce\x12#\n" +
+	"\x04slot\x18\n" +
+	" \x01(\v2\x0f.leased.v1.SlotR\x04slot\"9\n" +
 	"\x0fAcquireResponse\x12&\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"I\n" +
+	"\x12AcquireSlotRequest\x123\n" +
+	"\aacquire\x18\x01 \x01(\v2\x19.leased.v1.AcquireRequestR\aacquire\"=\n" +
+	"\x13AcquireSlotResponse\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"g\n" +
 	"\fRenewRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
@@ -1390,13 +1646,14 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01B\b\n" +
 	"\x06_value\"7\n" +
 	"\rRenewResponse\x12&\n" +
-	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"g\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"\x95\x01\n" +
 	"\x0eReleaseRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x03R\n" +
 	"generation\x12!\n" +
-	"\fcomplete_job\x18\x03 \x01(\bR\vcompleteJob\"{\n" +
+	"\fcomplete_job\x18\x03 \x01(\bR\vcompleteJob\x12,\n" +
+	"\aoutcome\x18\x04 \x01(\v2\x12.leased.v1.OutcomeR\aoutcome\"{\n" +
 	"\x0fReleaseResponse\x123\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x19.leased.v1.ReleaseOutcomeR\aoutcome\x123\n" +
 	"\n" +
@@ -1453,20 +1710,29 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"activeOnly\"e\n" +
 	"\fListResponse\x12-\n" +
 	"\x06states\x18\x01 \x03(\v2\x15.leased.v1.LeaseStateR\x06states\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"e\n" +
+	"\x0fListJobsRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\"i\n" +
+	"\x10ListJobsResponse\x12-\n" +
+	"\x06states\x18\x01 \x03(\v2\x15.leased.v1.LeaseStateR\x06states\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"`\n" +
 	"\x0eHistoryRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x1b\n" +
-	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\"j\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\"\x97\x01\n" +
 	"\x0fHistoryResponse\x12/\n" +
 	"\atenures\x18\x01 \x03(\v2\x15.leased.v1.PastTenureR\atenures\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\x91\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12+\n" +
+	"\aactions\x18\x03 \x03(\v2\x11.leased.v1.ActionR\aactions*\x91\x01\n" +
 	"\x0eReleaseOutcome\x12\x1f\n" +
 	"\x1bRELEASE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18RELEASE_OUTCOME_RELEASED\x10\x01\x12!\n" +
 	"\x1dRELEASE_OUTCOME_ALREADY_ENDED\x10\x02\x12\x1d\n" +
-	"\x19RELEASE_OUTCOME_NOT_FOUND\x10\x03*\x8e\x02\n" +
+	"\x19RELEASE_OUTCOME_NOT_FOUND\x10\x03*\xa7\x02\n" +
 	"\tEventType\x12\x1a\n" +
 	"\x16EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19EVENT_TYPE_SNAPSHOT_BEGIN\x10\x01\x12\x17\n" +
@@ -1477,9 +1743,12 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x10EVENT_TYPE_ENDED\x10\x06\x12\x17\n" +
 	"\x13EVENT_TYPE_DISABLED\x10\a\x12\x16\n" +
 	"\x12EVENT_TYPE_ENABLED\x10\b\x12\x18\n" +
-	"\x14EVENT_TYPE_HEARTBEAT\x10\t2\x8f\x05\n" +
+	"\x14EVENT_TYPE_HEARTBEAT\x10\t\x12\x17\n" +
+	"\x13EVENT_TYPE_REPORTED\x10\n" +
+	"2\xa2\x06\n" +
 	"\fLeaseService\x12@\n" +
-	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12:\n" +
+	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12L\n" +
+	"\vAcquireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12:\n" +
 	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n" +
 	"\aRelease\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n" +
 	"\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n" +
@@ -1487,7 +1756,8 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12:\n" +
 	"\x05Check\x12\x17.leased.v1.CheckRequest\x1a\x18.leased.v1.CheckResponse\x124\n" +
 	"\x03Get\x12\x15.leased.v1.GetRequest\x1a\x16.leased.v1.GetResponse\x127\n" +
-	"\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12@\n" +
+	"\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12C\n" +
+	"\bListJobs\x12\x1a.leased.v1.ListJobsRequest\x1a\x1b.leased.v1.ListJobsResponse\x12@\n" +
 	"\aHistory\x12\x19.leased.v1.HistoryRequest\x1a\x1a.leased.v1.HistoryResponseBM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
@@ -1504,79 +1774,96 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_leased_v1_lease_service_proto_goTypes = []any{
 	(ReleaseOutcome)(0),         // 0: leased.v1.ReleaseOutcome
 	(EventType)(0),              // 1: leased.v1.EventType
 	(*AcquireRequest)(nil),      // 2: leased.v1.AcquireRequest
 	(*AcquireResponse)(nil),     // 3: leased.v1.AcquireResponse
-	(*RenewRequest)(nil),        // 4: leased.v1.RenewRequest
-	(*RenewResponse)(nil),       // 5: leased.v1.RenewResponse
-	(*ReleaseRequest)(nil),      // 6: leased.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 7: leased.v1.ReleaseResponse
-	(*WatchRequest)(nil),        // 8: leased.v1.WatchRequest
-	(*WatchResponse)(nil),       // 9: leased.v1.WatchResponse
-	(*FencedWriteRequest)(nil),  // 10: leased.v1.FencedWriteRequest
-	(*FencedWriteResponse)(nil), // 11: leased.v1.FencedWriteResponse
-	(*FencedURIRequest)(nil),    // 12: leased.v1.FencedURIRequest
-	(*FencedURIResponse)(nil),   // 13: leased.v1.FencedURIResponse
-	(*CheckRequest)(nil),        // 14: leased.v1.CheckRequest
-	(*CheckResponse)(nil),       // 15: leased.v1.CheckResponse
-	(*GetRequest)(nil),          // 16: leased.v1.GetRequest
-	(*GetResponse)(nil),         // 17: leased.v1.GetResponse
-	(*ListRequest)(nil),         // 18: leased.v1.ListRequest
-	(*ListResponse)(nil),        // 19: leased.v1.ListResponse
-	(*HistoryRequest)(nil),      // 20: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),     // 21: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil), // 22: google.protobuf.Duration
-	(*Lease)(nil),               // 23: leased.v1.Lease
-	(EndReason)(0),              // 24: leased.v1.EndReason
-	(*LeaseState)(nil),          // 25: leased.v1.LeaseState
-	(*Operation)(nil),           // 26: leased.v1.Operation
-	(*OperationResult)(nil),     // 27: leased.v1.OperationResult
-	(*PastTenure)(nil),          // 28: leased.v1.PastTenure
+	(*AcquireSlotRequest)(nil),  // 4: leased.v1.AcquireSlotRequest
+	(*AcquireSlotResponse)(nil), // 5: leased.v1.AcquireSlotResponse
+	(*RenewRequest)(nil),        // 6: leased.v1.RenewRequest
+	(*RenewResponse)(nil),       // 7: leased.v1.RenewResponse
+	(*ReleaseRequest)(nil),      // 8: leased.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),     // 9: leased.v1.ReleaseResponse
+	(*WatchRequest)(nil),        // 10: leased.v1.WatchRequest
+	(*WatchResponse)(nil),       // 11: leased.v1.WatchResponse
+	(*FencedWriteRequest)(nil),  // 12: leased.v1.FencedWriteRequest
+	(*FencedWriteResponse)(nil), // 13: leased.v1.FencedWriteResponse
+	(*FencedURIRequest)(nil),    // 14: leased.v1.FencedURIRequest
+	(*FencedURIResponse)(nil),   // 15: leased.v1.FencedURIResponse
+	(*CheckRequest)(nil),        // 16: leased.v1.CheckRequest
+	(*CheckResponse)(nil),       // 17: leased.v1.CheckResponse
+	(*GetRequest)(nil),          // 18: leased.v1.GetRequest
+	(*GetResponse)(nil),         // 19: leased.v1.GetResponse
+	(*ListRequest)(nil),         // 20: leased.v1.ListRequest
+	(*ListResponse)(nil),        // 21: leased.v1.ListResponse
+	(*ListJobsRequest)(nil),     // 22: leased.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),    // 23: leased.v1.ListJobsResponse
+	(*HistoryRequest)(nil),      // 24: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),     // 25: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
+	(*Slot)(nil),                // 27: leased.v1.Slot
+	(*Lease)(nil),               // 28: leased.v1.Lease
+	(*Outcome)(nil),             // 29: leased.v1.Outcome
+	(EndReason)(0),              // 30: leased.v1.EndReason
+	(*LeaseState)(nil),          // 31: leased.v1.LeaseState
+	(*Operation)(nil),           // 32: leased.v1.Operation
+	(*OperationResult)(nil),     // 33: leased.v1.OperationResult
+	(*PastTenure)(nil),          // 34: leased.v1.PastTenure
+	(*Action)(nil),              // 35: leased.v1.Action
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	22, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	22, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	22, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	23, // 3: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
-	23, // 4: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
-	0,  // 5: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
-	24, // 6: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
-	1,  // 7: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	25, // 8: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	26, // 9: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	27, // 10: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	24, // 11: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	25, // 12: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	25, // 13: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	28, // 14: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
-	2,  // 15: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
-	4,  // 16: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
-	6,  // 17: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
-	8,  // 18: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
-	10, // 19: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	12, // 20: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
-	14, // 21: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	16, // 22: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	18, // 23: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	20, // 24: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	3,  // 25: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	5,  // 26: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	7,  // 27: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	9,  // 28: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	11, // 29: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	13, // 30: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
-	15, // 31: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	17, // 32: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	19, // 33: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	21, // 34: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	25, // [25:35] is the sub-list for method output_type
-	15, // [15:25] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	26, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	26, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	26, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	27, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
+	28, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	2,  // 5: leased.v1.AcquireSlotRequest.acquire:type_name -> leased.v1.AcquireRequest
+	28, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
+	28, // 7: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	29, // 8: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
+	0,  // 9: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
+	30, // 10: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	1,  // 11: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
+	31, // 12: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	32, // 13: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	33, // 14: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	30, // 15: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	31, // 16: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	31, // 17: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	31, // 18: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
+	34, // 19: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	35, // 20: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
+	2,  // 21: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
+	4,  // 22: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
+	6,  // 23: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
+	8,  // 24: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
+	10, // 25: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
+	12, // 26: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
+	14, // 27: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
+	16, // 28: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	18, // 29: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	20, // 30: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	22, // 31: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
+	24, // 32: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 33: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 34: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
+	7,  // 35: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	9,  // 36: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	11, // 37: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	13, // 38: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	15, // 39: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
+	17, // 40: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	19, // 41: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	21, // 42: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	23, // 43: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
+	25, // 44: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	33, // [33:45] is the sub-list for method output_type
+	21, // [21:33] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_service_proto_init() }
@@ -1584,16 +1871,17 @@ func file_leased_v1_lease_service_proto_init() {
 	if File_leased_v1_lease_service_proto != nil {
 		return
 	}
+	file_leased_v1_job_proto_init()
 	file_leased_v1_lease_proto_init()
 	file_leased_v1_operation_proto_init()
-	file_leased_v1_lease_service_proto_msgTypes[2].OneofWrappers = []any{}
+	file_leased_v1_lease_service_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

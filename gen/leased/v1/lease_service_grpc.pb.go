@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	LeaseService_Acquire_FullMethodName     = "/leased.v1.LeaseService/Acquire"
+	LeaseService_AcquireSlot_FullMethodName = "/leased.v1.LeaseService/AcquireSlot"
 	LeaseService_Renew_FullMethodName       = "/leased.v1.LeaseService/Renew"
 	LeaseService_Release_FullMethodName     = "/leased.v1.LeaseService/Release"
 	LeaseService_Watch_FullMethodName       = "/leased.v1.LeaseService/Watch"
@@ -28,6 +29,7 @@ const (
 	LeaseService_Check_FullMethodName       = "/leased.v1.LeaseService/Check"
 	LeaseService_Get_FullMethodName         = "/leased.v1.LeaseService/Get"
 	LeaseService_List_FullMethodName        = "/leased.v1.LeaseService/List"
+	LeaseService_ListJobs_FullMethodName    = "/leased.v1.LeaseService/ListJobs"
 	LeaseService_History_FullMethodName     = "/leased.v1.LeaseService/History"
 )
 
@@ -46,8 +48,13 @@ type LeaseServiceClient interface {
 	// Acquire starts a tenure, at once or after waiting in a first-come queue.
 	// Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
 	// HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-	// has ended, LEASE_LOST.
+	// has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
 	Acquire(ctx context.Context, in *AcquireRequest, opts ...grpc.CallOption) (*AcquireResponse, error)
+	// AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+	// would skip the slot and grant a plain lease, this grants nothing: an older instance
+	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+	// `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+	AcquireSlot(ctx context.Context, in *AcquireSlotRequest, opts ...grpc.CallOption) (*AcquireSlotResponse, error)
 	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
@@ -72,7 +79,10 @@ type LeaseServiceClient interface {
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
 	// List returns the stored leases that the caller may read, in name order.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
-	// History returns a name's past tenures, newest first. Needs read.
+	// ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+	// before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+	ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error)
+	// History returns a name's past tenures and operators' actions, newest first. Needs read.
 	History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error)
 }
 
@@ -88,6 +98,16 @@ func (c *leaseServiceClient) Acquire(ctx context.Context, in *AcquireRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AcquireResponse)
 	err := c.cc.Invoke(ctx, LeaseService_Acquire_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) AcquireSlot(ctx context.Context, in *AcquireSlotRequest, opts ...grpc.CallOption) (*AcquireSlotResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcquireSlotResponse)
+	err := c.cc.Invoke(ctx, LeaseService_AcquireSlot_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -183,6 +203,16 @@ func (c *leaseServiceClient) List(ctx context.Context, in *ListRequest, opts ...
 	return out, nil
 }
 
+func (c *leaseServiceClient) ListJobs(ctx context.Context, in *ListJobsRequest, opts ...grpc.CallOption) (*ListJobsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListJobsResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ListJobs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) History(ctx context.Context, in *HistoryRequest, opts ...grpc.CallOption) (*HistoryResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(HistoryResponse)
@@ -208,8 +238,13 @@ type LeaseServiceServer interface {
 	// Acquire starts a tenure, at once or after waiting in a first-come queue.
 	// Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
 	// HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-	// has ended, LEASE_LOST.
+	// has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
 	Acquire(context.Context, *AcquireRequest) (*AcquireResponse, error)
+	// AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+	// would skip the slot and grant a plain lease, this grants nothing: an older instance
+	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+	// `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+	AcquireSlot(context.Context, *AcquireSlotRequest) (*AcquireSlotResponse, error)
 	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
@@ -234,7 +269,10 @@ type LeaseServiceServer interface {
 	Get(context.Context, *GetRequest) (*GetResponse, error)
 	// List returns the stored leases that the caller may read, in name order.
 	List(context.Context, *ListRequest) (*ListResponse, error)
-	// History returns a name's past tenures, newest first. Needs read.
+	// ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+	// before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
+	// History returns a name's past tenures and operators' actions, newest first. Needs read.
 	History(context.Context, *HistoryRequest) (*HistoryResponse, error)
 	mustEmbedUnimplementedLeaseServiceServer()
 }
@@ -248,6 +286,9 @@ type UnimplementedLeaseServiceServer struct{}
 
 func (UnimplementedLeaseServiceServer) Acquire(context.Context, *AcquireRequest) (*AcquireResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Acquire not implemented")
+}
+func (UnimplementedLeaseServiceServer) AcquireSlot(context.Context, *AcquireSlotRequest) (*AcquireSlotResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcquireSlot not implemented")
 }
 func (UnimplementedLeaseServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
@@ -272,6 +313,9 @@ func (UnimplementedLeaseServiceServer) Get(context.Context, *GetRequest) (*GetRe
 }
 func (UnimplementedLeaseServiceServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedLeaseServiceServer) ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListJobs not implemented")
 }
 func (UnimplementedLeaseServiceServer) History(context.Context, *HistoryRequest) (*HistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method History not implemented")
@@ -311,6 +355,24 @@ func _LeaseService_Acquire_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).Acquire(ctx, req.(*AcquireRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_AcquireSlot_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcquireSlotRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).AcquireSlot(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_AcquireSlot_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).AcquireSlot(ctx, req.(*AcquireSlotRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -452,6 +514,24 @@ func _LeaseService_List_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_ListJobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListJobsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ListJobs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ListJobs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ListJobs(ctx, req.(*ListJobsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_History_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(HistoryRequest)
 	if err := dec(in); err != nil {
@@ -482,6 +562,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _LeaseService_Acquire_Handler,
 		},
 		{
+			MethodName: "AcquireSlot",
+			Handler:    _LeaseService_AcquireSlot_Handler,
+		},
+		{
 			MethodName: "Renew",
 			Handler:    _LeaseService_Renew_Handler,
 		},
@@ -508,6 +592,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "List",
 			Handler:    _LeaseService_List_Handler,
+		},
+		{
+			MethodName: "ListJobs",
+			Handler:    _LeaseService_ListJobs_Handler,
 		},
 		{
 			MethodName: "History",
