@@ -56,6 +56,11 @@ class AdminServiceStub(object):
                 request_serializer=leased_dot_v1_dot_admin__service__pb2.ForgetJobRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_admin__service__pb2.ForgetJobResponse.FromString,
                 _registered_method=True)
+        self.RetireJob = channel.unary_unary(
+                '/leased.v1.AdminService/RetireJob',
+                request_serializer=leased_dot_v1_dot_admin__service__pb2.RetireJobRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_admin__service__pb2.RetireJobResponse.FromString,
+                _registered_method=True)
         self.Purge = channel.unary_unary(
                 '/leased.v1.AdminService/Purge',
                 request_serializer=leased_dot_v1_dot_admin__service__pb2.PurgeRequest.SerializeToString,
@@ -92,7 +97,17 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ForgetJob(self, request, context):
-        """ForgetJob lets a completed job key run again.
+        """ForgetJob lets a job key run again: it forgets that the key was completed, and its
+        slot's tries and backoff. The job's order stays, so a slot before the last
+        success runs again only as a plain job key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetireJob(self, request, context):
+        """RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+        job keys and history stay. A host that still runs the job declares it again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -100,7 +115,7 @@ class AdminServiceServicer(object):
 
     def Purge(self, request, context):
         """Purge removes idle leases. Their generations go on rising if they are used
-        again. Disabled leases, bans, job keys and history stay.
+        again. Disabled leases, bans, scheduled jobs, job keys and history stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +143,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.ForgetJob,
                     request_deserializer=leased_dot_v1_dot_admin__service__pb2.ForgetJobRequest.FromString,
                     response_serializer=leased_dot_v1_dot_admin__service__pb2.ForgetJobResponse.SerializeToString,
+            ),
+            'RetireJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetireJob,
+                    request_deserializer=leased_dot_v1_dot_admin__service__pb2.RetireJobRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_admin__service__pb2.RetireJobResponse.SerializeToString,
             ),
             'Purge': grpc.unary_unary_rpc_method_handler(
                     servicer.Purge,
@@ -245,6 +265,33 @@ class AdminService(object):
             '/leased.v1.AdminService/ForgetJob',
             leased_dot_v1_dot_admin__service__pb2.ForgetJobRequest.SerializeToString,
             leased_dot_v1_dot_admin__service__pb2.ForgetJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetireJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.AdminService/RetireJob',
+            leased_dot_v1_dot_admin__service__pb2.RetireJobRequest.SerializeToString,
+            leased_dot_v1_dot_admin__service__pb2.RetireJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,10 +45,17 @@ class AdminServiceStub:
     Enable: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.EnableRequest, _admin_service_pb2.EnableResponse]
     """Enable allows grants of a name again, and lifts its bans."""
     ForgetJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.ForgetJobRequest, _admin_service_pb2.ForgetJobResponse]
-    """ForgetJob lets a completed job key run again."""
+    """ForgetJob lets a job key run again: it forgets that the key was completed, and its
+    slot's tries and backoff. The job's order stays, so a slot before the last
+    success runs again only as a plain job key.
+    """
+    RetireJob: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.RetireJobRequest, _admin_service_pb2.RetireJobResponse]
+    """RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+    job keys and history stay. A host that still runs the job declares it again.
+    """
     Purge: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.PurgeRequest, _admin_service_pb2.PurgeResponse]
     """Purge removes idle leases. Their generations go on rising if they are used
-    again. Disabled leases, bans, job keys and history stay.
+    again. Disabled leases, bans, scheduled jobs, job keys and history stay.
     """
 
 @_typing.type_check_only
@@ -68,10 +75,17 @@ class AdminServiceAsyncStub(AdminServiceStub):
     Enable: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.EnableRequest, _admin_service_pb2.EnableResponse]  # type: ignore[assignment]
     """Enable allows grants of a name again, and lifts its bans."""
     ForgetJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.ForgetJobRequest, _admin_service_pb2.ForgetJobResponse]  # type: ignore[assignment]
-    """ForgetJob lets a completed job key run again."""
+    """ForgetJob lets a job key run again: it forgets that the key was completed, and its
+    slot's tries and backoff. The job's order stays, so a slot before the last
+    success runs again only as a plain job key.
+    """
+    RetireJob: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.RetireJobRequest, _admin_service_pb2.RetireJobResponse]  # type: ignore[assignment]
+    """RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+    job keys and history stay. A host that still runs the job declares it again.
+    """
     Purge: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.PurgeRequest, _admin_service_pb2.PurgeResponse]  # type: ignore[assignment]
     """Purge removes idle leases. Their generations go on rising if they are used
-    again. Disabled leases, bans, job keys and history stay.
+    again. Disabled leases, bans, scheduled jobs, job keys and history stay.
     """
 
 class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -112,7 +126,20 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _admin_service_pb2.ForgetJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.ForgetJobResponse, _abc.Awaitable[_admin_service_pb2.ForgetJobResponse]]:
-        """ForgetJob lets a completed job key run again."""
+        """ForgetJob lets a job key run again: it forgets that the key was completed, and its
+        slot's tries and backoff. The job's order stays, so a slot before the last
+        success runs again only as a plain job key.
+        """
+
+    @_abc_1.abstractmethod
+    def RetireJob(
+        self,
+        request: _admin_service_pb2.RetireJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.RetireJobResponse, _abc.Awaitable[_admin_service_pb2.RetireJobResponse]]:
+        """RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+        job keys and history stay. A host that still runs the job declares it again.
+        """
 
     @_abc_1.abstractmethod
     def Purge(
@@ -121,7 +148,7 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_service_pb2.PurgeResponse, _abc.Awaitable[_admin_service_pb2.PurgeResponse]]:
         """Purge removes idle leases. Their generations go on rising if they are used
-        again. Disabled leases, bans, job keys and history stay.
+        again. Disabled leases, bans, scheduled jobs, job keys and history stay.
         """
 
 def add_AdminServiceServicer_to_server(servicer: AdminServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

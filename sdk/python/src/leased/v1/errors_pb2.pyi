@@ -78,6 +78,20 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION. The feature needs a stored format that the database does not
     have until an operator runs `leased upgrade`; nothing was done. feature.
     """
+    ERROR_REASON_SLOT_AHEAD: _ErrorReason.ValueType  # 20
+    """FAILED_PRECONDITION. The slot is too far ahead of the service's clock: the caller's
+    is probably wrong. retry_after_ms, until it no longer is.
+    """
+    ERROR_REASON_SLOT_SUPERSEDED: _ErrorReason.ValueType  # 21
+    """FAILED_PRECONDITION. A later slot has completed, or 16 later ones have been tried, so
+    this one will not run. later_slot, a time.
+    """
+    ERROR_REASON_SLOT_EXHAUSTED: _ErrorReason.ValueType  # 22
+    """FAILED_PRECONDITION. The slot has used up its tries. ForgetJob gives them back. tries."""
+    ERROR_REASON_SLOT_BACKOFF: _ErrorReason.ValueType  # 23
+    """FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
+    tries, retry_after_ms.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """ErrorReason names every refusal. An error carries a google.rpc.ErrorInfo with
@@ -141,5 +155,19 @@ ERROR_REASON_NO_GATEWAY: ErrorReason.ValueType  # 18
 ERROR_REASON_UPGRADE_NEEDED: ErrorReason.ValueType  # 19
 """FAILED_PRECONDITION. The feature needs a stored format that the database does not
 have until an operator runs `leased upgrade`; nothing was done. feature.
+"""
+ERROR_REASON_SLOT_AHEAD: ErrorReason.ValueType  # 20
+"""FAILED_PRECONDITION. The slot is too far ahead of the service's clock: the caller's
+is probably wrong. retry_after_ms, until it no longer is.
+"""
+ERROR_REASON_SLOT_SUPERSEDED: ErrorReason.ValueType  # 21
+"""FAILED_PRECONDITION. A later slot has completed, or 16 later ones have been tried, so
+this one will not run. later_slot, a time.
+"""
+ERROR_REASON_SLOT_EXHAUSTED: ErrorReason.ValueType  # 22
+"""FAILED_PRECONDITION. The slot has used up its tries. ForgetJob gives them back. tries."""
+ERROR_REASON_SLOT_BACKOFF: ErrorReason.ValueType  # 23
+"""FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
+tries, retry_after_ms.
 """
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

@@ -24,9 +24,10 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from leased.v1 import job_pb2 as leased_dot_v1_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x03\n\x05Lease\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05value\x18\x05 \x01(\t\x12/\n\x0b\x61\x63quired_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrenewed_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0brenew_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tvalid_for\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nlock_delay\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x0c \x01(\t\"\xe6\x01\n\nPastTenure\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0c\n\x04peer\x18\x03 \x01(\t\x12,\n\x08\x65nded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\nend_reason\x18\x05 \x01(\x0e\x32\x14.leased.v1.EndReason\x12\x10\n\x08\x65nded_by\x18\x06 \x01(\t\x12\x15\n\rrevoke_reason\x18\x07 \x01(\t\x12\x15\n\rjob_completed\x18\x08 \x01(\x08\"C\n\x06Waiter\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\x03\x42\x61n\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xff\x01\n\nLeaseState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05lease\x18\x02 \x01(\x0b\x32\x10.leased.v1.Lease\x12\"\n\x07waiters\x18\x03 \x03(\x0b\x32\x11.leased.v1.Waiter\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\x17\n\x0f\x64isabled_reason\x18\x05 \x01(\t\x12\'\n\x08previous\x18\x06 \x01(\x0b\x32\x15.leased.v1.PastTenure\x12,\n\ttime_left\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x04\x62\x61ns\x18\x08 \x03(\x0b\x32\x0e.leased.v1.Ban*p\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x16\n\x12\x45ND_REASON_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_REVOKED\x10\x03\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\xd2\x03\n\x05Lease\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05value\x18\x05 \x01(\t\x12/\n\x0b\x61\x63quired_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrenewed_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0brenew_after\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12,\n\tvalid_for\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nlock_delay\x18\x0b \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x0c \x01(\t\x12\x1d\n\x04slot\x18\r \x01(\x0b\x32\x0f.leased.v1.Slot\x12\x12\n\ntry_number\x18\x0e \x01(\x05\"\xb8\x02\n\nPastTenure\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\x12\x11\n\tprincipal\x18\x02 \x01(\t\x12\x0c\n\x04peer\x18\x03 \x01(\t\x12,\n\x08\x65nded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\nend_reason\x18\x05 \x01(\x0e\x32\x14.leased.v1.EndReason\x12\x10\n\x08\x65nded_by\x18\x06 \x01(\t\x12\x15\n\rrevoke_reason\x18\x07 \x01(\t\x12\x15\n\rjob_completed\x18\x08 \x01(\x08\x12#\n\x07outcome\x18\t \x01(\x0b\x32\x12.leased.v1.Outcome\x12+\n\x08\x64uration\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\"C\n\x06Waiter\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12)\n\x05since\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"P\n\x03\x42\x61n\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12)\n\x05until\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xe7\x01\n\x03Job\x12\x1d\n\x04slot\x18\x01 \x01(\x0b\x32\x0f.leased.v1.Slot\x12+\n\x0clast_success\x18\x02 \x01(\x0b\x32\x15.leased.v1.Completion\x12\'\n\x08last_try\x18\x03 \x01(\x0b\x32\x15.leased.v1.PastTenure\x12*\n\x06\x64ue_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\noverdue_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07overdue\x18\x06 \x01(\x08\"\xd6\x01\n\x06\x41\x63tion\x12#\n\x04kind\x18\x01 \x01(\x0e\x32\x15.leased.v1.ActionKind\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\ngeneration\x18\x05 \x01(\x03\x12\x0e\n\x06holder\x18\x06 \x01(\t\x12)\n\x05until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07job_key\x18\x08 \x01(\t\"\xbd\x02\n\nLeaseState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05lease\x18\x02 \x01(\x0b\x32\x10.leased.v1.Lease\x12\"\n\x07waiters\x18\x03 \x03(\x0b\x32\x11.leased.v1.Waiter\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\x17\n\x0f\x64isabled_reason\x18\x05 \x01(\t\x12\'\n\x08previous\x18\x06 \x01(\x0b\x32\x15.leased.v1.PastTenure\x12,\n\ttime_left\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1c\n\x04\x62\x61ns\x18\x08 \x03(\x0b\x32\x0e.leased.v1.Ban\x12\x1f\n\x05\x64\x65lay\x18\t \x01(\x0e\x32\x10.leased.v1.Delay\x12\x1b\n\x03job\x18\n \x01(\x0b\x32\x0e.leased.v1.Job*p\n\tEndReason\x12\x1a\n\x16\x45ND_REASON_UNSPECIFIED\x10\x00\x12\x17\n\x13\x45ND_REASON_RELEASED\x10\x01\x12\x16\n\x12\x45ND_REASON_EXPIRED\x10\x02\x12\x16\n\x12\x45ND_REASON_REVOKED\x10\x03*O\n\x05\x44\x65lay\x12\x15\n\x11\x44\x45LAY_UNSPECIFIED\x10\x00\x12\x19\n\x15\x44\x45LAY_HOLDER_STOPPING\x10\x01\x12\x14\n\x10\x44\x45LAY_LOCK_DELAY\x10\x02*\xa7\x01\n\nActionKind\x12\x1b\n\x17\x41\x43TION_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13\x41\x43TION_KIND_DISABLE\x10\x01\x12\x16\n\x12\x41\x43TION_KIND_ENABLE\x10\x02\x12\x13\n\x0f\x41\x43TION_KIND_BAN\x10\x03\x12\x1a\n\x16\x41\x43TION_KIND_FORGET_JOB\x10\x04\x12\x1a\n\x16\x41\x43TION_KIND_RETIRE_JOB\x10\x05\x42M\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,16 +35,24 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leased.v1.lease_pb2', _glob
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\026com.leasedhq.leased.v1P\001Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1'
-  _globals['_ENDREASON']._serialized_start=1161
-  _globals['_ENDREASON']._serialized_end=1273
-  _globals['_LEASE']._serialized_start=102
-  _globals['_LEASE']._serialized_end=517
-  _globals['_PASTTENURE']._serialized_start=520
-  _globals['_PASTTENURE']._serialized_end=750
-  _globals['_WAITER']._serialized_start=752
-  _globals['_WAITER']._serialized_end=819
-  _globals['_BAN']._serialized_start=821
-  _globals['_BAN']._serialized_end=901
-  _globals['_LEASESTATE']._serialized_start=904
-  _globals['_LEASESTATE']._serialized_end=1159
+  _globals['_ENDREASON']._serialized_start=1828
+  _globals['_ENDREASON']._serialized_end=1940
+  _globals['_DELAY']._serialized_start=1942
+  _globals['_DELAY']._serialized_end=2021
+  _globals['_ACTIONKIND']._serialized_start=2024
+  _globals['_ACTIONKIND']._serialized_end=2191
+  _globals['_LEASE']._serialized_start=123
+  _globals['_LEASE']._serialized_end=589
+  _globals['_PASTTENURE']._serialized_start=592
+  _globals['_PASTTENURE']._serialized_end=904
+  _globals['_WAITER']._serialized_start=906
+  _globals['_WAITER']._serialized_end=973
+  _globals['_BAN']._serialized_start=975
+  _globals['_BAN']._serialized_end=1055
+  _globals['_JOB']._serialized_start=1058
+  _globals['_JOB']._serialized_end=1289
+  _globals['_ACTION']._serialized_start=1292
+  _globals['_ACTION']._serialized_end=1506
+  _globals['_LEASESTATE']._serialized_start=1509
+  _globals['_LEASESTATE']._serialized_end=1826
 # @@protoc_insertion_point(module_scope)

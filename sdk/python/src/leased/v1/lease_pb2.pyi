@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from leased.v1 import job_pb2 as _job_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -49,6 +50,60 @@ END_REASON_REVOKED: EndReason.ValueType  # 3
 """An operator ended it, or another process took over its request_id."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
 
+class _Delay:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DelayEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Delay.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DELAY_UNSPECIFIED: _Delay.ValueType  # 0
+    """Nothing."""
+    DELAY_HOLDER_STOPPING: _Delay.ValueType  # 1
+    """For a revoked holder to release, or for its TTL to pass. Any lock delay follows."""
+    DELAY_LOCK_DELAY: _Delay.ValueType  # 2
+    """For the lock delay of a tenure that was not released."""
+
+class Delay(_Delay, metaclass=_DelayEnumTypeWrapper):
+    """Delay says what a lease that nobody holds is waiting for. LeaseState.previous is
+    the tenure that caused it.
+    """
+
+DELAY_UNSPECIFIED: Delay.ValueType  # 0
+"""Nothing."""
+DELAY_HOLDER_STOPPING: Delay.ValueType  # 1
+"""For a revoked holder to release, or for its TTL to pass. Any lock delay follows."""
+DELAY_LOCK_DELAY: Delay.ValueType  # 2
+"""For the lock delay of a tenure that was not released."""
+Global___Delay: _TypeAlias = Delay  # noqa: Y015
+
+class _ActionKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ActionKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ActionKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ACTION_KIND_UNSPECIFIED: _ActionKind.ValueType  # 0
+    ACTION_KIND_DISABLE: _ActionKind.ValueType  # 1
+    ACTION_KIND_ENABLE: _ActionKind.ValueType  # 2
+    """It also lifted any bans."""
+    ACTION_KIND_BAN: _ActionKind.ValueType  # 3
+    """A Revoke with a ban. The revoke itself is in its PastTenure."""
+    ACTION_KIND_FORGET_JOB: _ActionKind.ValueType  # 4
+    ACTION_KIND_RETIRE_JOB: _ActionKind.ValueType  # 5
+
+class ActionKind(_ActionKind, metaclass=_ActionKindEnumTypeWrapper):
+    """ActionKind says what an operator did."""
+
+ACTION_KIND_UNSPECIFIED: ActionKind.ValueType  # 0
+ACTION_KIND_DISABLE: ActionKind.ValueType  # 1
+ACTION_KIND_ENABLE: ActionKind.ValueType  # 2
+"""It also lifted any bans."""
+ACTION_KIND_BAN: ActionKind.ValueType  # 3
+"""A Revoke with a ban. The revoke itself is in its PastTenure."""
+ACTION_KIND_FORGET_JOB: ActionKind.ValueType  # 4
+ACTION_KIND_RETIRE_JOB: ActionKind.ValueType  # 5
+Global___ActionKind: _TypeAlias = ActionKind  # noqa: Y015
+
 @_typing.final
 class Lease(_message.Message):
     """Lease describes one tenure: one grant of a name, from Acquire to its end.
@@ -69,6 +124,8 @@ class Lease(_message.Message):
     VALID_FOR_FIELD_NUMBER: _builtins.int
     LOCK_DELAY_FIELD_NUMBER: _builtins.int
     JOB_KEY_FIELD_NUMBER: _builtins.int
+    SLOT_FIELD_NUMBER: _builtins.int
+    TRY_NUMBER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     holder: _builtins.str
     """A label for people. It proves nothing: two processes with one label compete."""
@@ -78,6 +135,8 @@ class Lease(_message.Message):
     """What the holder advertises, such as its address. It ends with the tenure."""
     job_key: _builtins.str
     """The job that this tenure was granted for, if any."""
+    try_number: _builtins.int
+    """Which try of that slot this is, from 1, over all hosts."""
     @_builtins.property
     def ttl(self) -> _duration_pb2.Duration:
         """How long the service waits for a renewal before it ends the tenure."""
@@ -107,6 +166,10 @@ class Lease(_message.Message):
     def lock_delay(self) -> _duration_pb2.Duration:
         """How long the lease stays free after this tenure if it is not released."""
 
+    @_builtins.property
+    def slot(self) -> _job_pb2.Slot:
+        """The slot that it was granted for. Unset if there was none, or it was skipped."""
+
     def __init__(
         self,
         *,
@@ -122,10 +185,12 @@ class Lease(_message.Message):
         valid_for: _duration_pb2.Duration | None = ...,
         lock_delay: _duration_pb2.Duration | None = ...,
         job_key: _builtins.str = ...,
+        slot: _job_pb2.Slot | None = ...,
+        try_number: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "generation", b"generation", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "generation", b"generation", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "try_number", b"try_number", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -145,6 +210,8 @@ class PastTenure(_message.Message):
     ENDED_BY_FIELD_NUMBER: _builtins.int
     REVOKE_REASON_FIELD_NUMBER: _builtins.int
     JOB_COMPLETED_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
     principal: _builtins.str
     """The authenticated principal that acquired it; empty without authentication."""
     peer: _builtins.str
@@ -164,6 +231,16 @@ class PastTenure(_message.Message):
 
     @_builtins.property
     def ended_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def outcome(self) -> _job_pb2.Outcome:
+        """Unset if the holder reported none, as after a crash. It says how the work ended,
+        and end_reason how the tenure did.
+        """
+
+    @_builtins.property
+    def duration(self) -> _duration_pb2.Duration:
+        """From acquired_at to ended_at. For an expiry that includes the silent TTL."""
+
     def __init__(
         self,
         *,
@@ -175,10 +252,12 @@ class PastTenure(_message.Message):
         ended_by: _builtins.str = ...,
         revoke_reason: _builtins.str = ...,
         job_completed: _builtins.bool = ...,
+        outcome: _job_pb2.Outcome | None = ...,
+        duration: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "lease", b"lease"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "ended_at", b"ended_at", "lease", b"lease", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_reason", b"end_reason", "ended_at", b"ended_at", "ended_by", b"ended_by", "job_completed", b"job_completed", "lease", b"lease", "peer", b"peer", "principal", b"principal", "revoke_reason", b"revoke_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "end_reason", b"end_reason", "ended_at", b"ended_at", "ended_by", b"ended_by", "job_completed", b"job_completed", "lease", b"lease", "outcome", b"outcome", "peer", b"peer", "principal", b"principal", "revoke_reason", b"revoke_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -241,6 +320,115 @@ class Ban(_message.Message):
 Global___Ban: _TypeAlias = Ban  # noqa: Y015
 
 @_typing.final
+class Job(_message.Message):
+    """Job is what the service knows of a name that has run with a Slot. It lasts until RetireJob."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SLOT_FIELD_NUMBER: _builtins.int
+    LAST_SUCCESS_FIELD_NUMBER: _builtins.int
+    LAST_TRY_FIELD_NUMBER: _builtins.int
+    DUE_AT_FIELD_NUMBER: _builtins.int
+    OVERDUE_AT_FIELD_NUMBER: _builtins.int
+    OVERDUE_FIELD_NUMBER: _builtins.int
+    overdue: _builtins.bool
+    """Whether overdue_at has passed on the service's clock, even if a try is running or the
+    lease is disabled.
+    """
+    @_builtins.property
+    def slot(self) -> _job_pb2.Slot:
+        """The latest slot that has run, with the schedule as it was declared then. Its
+        overdue_after is always set. Its next_time is the job's next slot, and lies in the
+        past if that has been missed.
+        """
+
+    @_builtins.property
+    def last_success(self) -> _job_pb2.Completion:
+        """Unset until a slot has completed. ForgetJob leaves it."""
+
+    @_builtins.property
+    def last_try(self) -> Global___PastTenure:
+        """The last try that has ended, if any. One that is running is LeaseState.lease."""
+
+    @_builtins.property
+    def due_at(self) -> _timestamp_pb2.Timestamp:
+        """Since when a success has been owed, or will be: the time of the slot after the last
+        success or, before any, of the first try.
+        """
+
+    @_builtins.property
+    def overdue_at(self) -> _timestamp_pb2.Timestamp:
+        """due_at plus the slack."""
+
+    def __init__(
+        self,
+        *,
+        slot: _job_pb2.Slot | None = ...,
+        last_success: _job_pb2.Completion | None = ...,
+        last_try: Global___PastTenure | None = ...,
+        due_at: _timestamp_pb2.Timestamp | None = ...,
+        overdue_at: _timestamp_pb2.Timestamp | None = ...,
+        overdue: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["due_at", b"due_at", "last_success", b"last_success", "last_try", b"last_try", "overdue_at", b"overdue_at", "slot", b"slot"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_at", b"due_at", "last_success", b"last_success", "last_try", b"last_try", "overdue", b"overdue", "overdue_at", b"overdue_at", "slot", b"slot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Job: _TypeAlias = Job  # noqa: Y015
+
+@_typing.final
+class Action(_message.Message):
+    """Action is an operator's call that changed something."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    HOLDER_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    JOB_KEY_FIELD_NUMBER: _builtins.int
+    kind: Global___ActionKind.ValueType
+    actor: _builtins.str
+    """The principal or, without authentication, its address."""
+    reason: _builtins.str
+    generation: _builtins.int
+    """The name's highest generation then. The action came after that tenure began,
+    and before any later one.
+    """
+    holder: _builtins.str
+    """For BAN: who was banned, and until when."""
+    job_key: _builtins.str
+    """For FORGET_JOB."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        kind: Global___ActionKind.ValueType = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        actor: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        holder: _builtins.str = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        job_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "generation", b"generation", "holder", b"holder", "job_key", b"job_key", "kind", b"kind", "reason", b"reason", "time", b"time", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Action: _TypeAlias = Action  # noqa: Y015
+
+@_typing.final
 class LeaseState(_message.Message):
     """LeaseState is everything about one name at one moment."""
 
@@ -254,10 +442,14 @@ class LeaseState(_message.Message):
     PREVIOUS_FIELD_NUMBER: _builtins.int
     TIME_LEFT_FIELD_NUMBER: _builtins.int
     BANS_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     disabled: _builtins.bool
     """Whether an operator has stopped grants of this name, and why."""
     disabled_reason: _builtins.str
+    delay: Global___Delay.ValueType
+    """What time_left is counting while nobody holds the lease. Not set by Watch."""
     @_builtins.property
     def lease(self) -> Global___Lease:
         """The current tenure. Unset when nobody holds the lease."""
@@ -281,6 +473,10 @@ class LeaseState(_message.Message):
     def bans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ban]:
         """The bans in force, oldest first. Not set by Watch."""
 
+    @_builtins.property
+    def job(self) -> Global___Job:
+        """The name's scheduled job, if it has one. Not set by Watch."""
+
     def __init__(
         self,
         *,
@@ -292,10 +488,12 @@ class LeaseState(_message.Message):
         previous: Global___PastTenure | None = ...,
         time_left: _duration_pb2.Duration | None = ...,
         bans: _abc.Iterable[Global___Ban] | None = ...,
+        delay: Global___Delay.ValueType = ...,
+        job: Global___Job | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "previous", b"previous", "time_left", b"time_left"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "lease", b"lease", "previous", b"previous", "time_left", b"time_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bans", b"bans", "disabled", b"disabled", "disabled_reason", b"disabled_reason", "lease", b"lease", "name", b"name", "previous", b"previous", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bans", b"bans", "delay", b"delay", "disabled", b"disabled", "disabled_reason", b"disabled_reason", "job", b"job", "lease", b"lease", "name", b"name", "previous", b"previous", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

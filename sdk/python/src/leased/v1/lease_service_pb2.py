@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from leased.v1 import job_pb2 as leased_dot_v1_dot_job__pb2
 from leased.v1 import lease_pb2 as leased_dot_v1_dot_lease__pb2
 from leased.v1 import operation_pb2 as leased_dot_v1_dot_operation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\xf1\x01\n\x0e\x41\x63quireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\r\n\x05value\x18\x06 \x01(\t\x12-\n\nlock_delay\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x08 \x01(\t\x12\r\n\x05nonce\x18\t \x01(\t\"2\n\x0f\x41\x63quireResponse\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\"N\n\x0cRenewRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_value\"0\n\rRenewResponse\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\"H\n\x0eReleaseRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x14\n\x0c\x63omplete_job\x18\x03 \x01(\x08\"g\n\x0fReleaseResponse\x12*\n\x07outcome\x18\x01 \x01(\x0e\x32\x19.leased.v1.ReleaseOutcome\x12(\n\nend_reason\x18\x02 \x01(\x0e\x32\x14.leased.v1.EndReason\"<\n\x0cWatchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"i\n\rWatchResponse\x12\"\n\x04type\x18\x01 \x01(\x0e\x32\x14.leased.v1.EventType\x12$\n\x05state\x18\x02 \x01(\x0b\x32\x15.leased.v1.LeaseState\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"\x8a\x01\n\x12\x46\x65ncedWriteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12(\n\noperations\x18\x04 \x03(\x0b\x32\x14.leased.v1.Operation\x12\x14\n\x0c\x63omplete_job\x18\x05 \x01(\x08\"B\n\x13\x46\x65ncedWriteResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.leased.v1.OperationResult\"F\n\x10\x46\x65ncedURIRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x10\n\x08\x64\x61tabase\x18\x03 \x01(\t\" \n\x11\x46\x65ncedURIResponse\x12\x0b\n\x03uri\x18\x01 \x01(\t\"0\n\x0c\x43heckRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\"J\n\rCheckResponse\x12\x0f\n\x07\x63urrent\x18\x01 \x01(\x08\x12(\n\nend_reason\x18\x02 \x01(\x0e\x32\x14.leased.v1.EndReason\"\x1a\n\nGetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"3\n\x0bGetResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"Y\n\x0bListRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x13\n\x0b\x61\x63tive_only\x18\x04 \x01(\x08\"N\n\x0cListResponse\x12%\n\x06states\x18\x01 \x03(\x0b\x32\x15.leased.v1.LeaseState\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"E\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\"R\n\x0fHistoryResponse\x12&\n\x07tenures\x18\x01 \x03(\x0b\x32\x15.leased.v1.PastTenure\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\x91\x01\n\x0eReleaseOutcome\x12\x1f\n\x1bRELEASE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n\x18RELEASE_OUTCOME_RELEASED\x10\x01\x12!\n\x1dRELEASE_OUTCOME_ALREADY_ENDED\x10\x02\x12\x1d\n\x19RELEASE_OUTCOME_NOT_FOUND\x10\x03*\x8e\x02\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45VENT_TYPE_SNAPSHOT_BEGIN\x10\x01\x12\x17\n\x13\x45VENT_TYPE_SNAPSHOT\x10\x02\x12\x1b\n\x17\x45VENT_TYPE_SNAPSHOT_END\x10\x03\x12\x17\n\x13\x45VENT_TYPE_ACQUIRED\x10\x04\x12\x16\n\x12\x45VENT_TYPE_UPDATED\x10\x05\x12\x14\n\x10\x45VENT_TYPE_ENDED\x10\x06\x12\x17\n\x13\x45VENT_TYPE_DISABLED\x10\x07\x12\x16\n\x12\x45VENT_TYPE_ENABLED\x10\x08\x12\x18\n\x14\x45VENT_TYPE_HEARTBEAT\x10\t2\x8f\x05\n\x0cLeaseService\x12@\n\x07\x41\x63quire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12:\n\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n\x07Release\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n\x0b\x46\x65ncedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12\x46\n\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12:\n\x05\x43heck\x12\x17.leased.v1.CheckRequest\x1a\x18.leased.v1.CheckResponse\x12\x34\n\x03Get\x12\x15.leased.v1.GetRequest\x1a\x16.leased.v1.GetResponse\x12\x37\n\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12@\n\x07History\x12\x19.leased.v1.HistoryRequest\x1a\x1a.leased.v1.HistoryResponseBM\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleased/v1/lease_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13leased/v1/job.proto\x1a\x15leased/v1/lease.proto\x1a\x19leased/v1/operation.proto\"\x90\x02\n\x0e\x41\x63quireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\'\n\x04wait\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\r\n\x05value\x18\x06 \x01(\t\x12-\n\nlock_delay\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07job_key\x18\x08 \x01(\t\x12\r\n\x05nonce\x18\t \x01(\t\x12\x1d\n\x04slot\x18\n \x01(\x0b\x32\x0f.leased.v1.Slot\"2\n\x0f\x41\x63quireResponse\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\"@\n\x12\x41\x63quireSlotRequest\x12*\n\x07\x61\x63quire\x18\x01 \x01(\x0b\x32\x19.leased.v1.AcquireRequest\"6\n\x13\x41\x63quireSlotResponse\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\"N\n\x0cRenewRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x08\n\x06_value\"0\n\rRenewResponse\x12\x1f\n\x05lease\x18\x01 \x01(\x0b\x32\x10.leased.v1.Lease\"m\n\x0eReleaseRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x14\n\x0c\x63omplete_job\x18\x03 \x01(\x08\x12#\n\x07outcome\x18\x04 \x01(\x0b\x32\x12.leased.v1.Outcome\"g\n\x0fReleaseResponse\x12*\n\x07outcome\x18\x01 \x01(\x0e\x32\x19.leased.v1.ReleaseOutcome\x12(\n\nend_reason\x18\x02 \x01(\x0e\x32\x14.leased.v1.EndReason\"<\n\x0cWatchRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"i\n\rWatchResponse\x12\"\n\x04type\x18\x01 \x01(\x0e\x32\x14.leased.v1.EventType\x12$\n\x05state\x18\x02 \x01(\x0b\x32\x15.leased.v1.LeaseState\x12\x0e\n\x06\x63ursor\x18\x03 \x01(\t\"\x8a\x01\n\x12\x46\x65ncedWriteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12(\n\noperations\x18\x04 \x03(\x0b\x32\x14.leased.v1.Operation\x12\x14\n\x0c\x63omplete_job\x18\x05 \x01(\x08\"B\n\x13\x46\x65ncedWriteResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.leased.v1.OperationResult\"F\n\x10\x46\x65ncedURIRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\x12\x10\n\x08\x64\x61tabase\x18\x03 \x01(\t\" \n\x11\x46\x65ncedURIResponse\x12\x0b\n\x03uri\x18\x01 \x01(\t\"0\n\x0c\x43heckRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ngeneration\x18\x02 \x01(\x03\"J\n\rCheckResponse\x12\x0f\n\x07\x63urrent\x18\x01 \x01(\x08\x12(\n\nend_reason\x18\x02 \x01(\x0e\x32\x14.leased.v1.EndReason\"\x1a\n\nGetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"3\n\x0bGetResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"Y\n\x0bListRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x13\n\x0b\x61\x63tive_only\x18\x04 \x01(\x08\"N\n\x0cListResponse\x12%\n\x06states\x18\x01 \x03(\x0b\x32\x15.leased.v1.LeaseState\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"H\n\x0fListJobsRequest\x12\x0e\n\x06prefix\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\"R\n\x10ListJobsResponse\x12%\n\x06states\x18\x01 \x03(\x0b\x32\x15.leased.v1.LeaseState\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"E\n\x0eHistoryRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\"v\n\x0fHistoryResponse\x12&\n\x07tenures\x18\x01 \x03(\x0b\x32\x15.leased.v1.PastTenure\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\"\n\x07\x61\x63tions\x18\x03 \x03(\x0b\x32\x11.leased.v1.Action*\x91\x01\n\x0eReleaseOutcome\x12\x1f\n\x1bRELEASE_OUTCOME_UNSPECIFIED\x10\x00\x12\x1c\n\x18RELEASE_OUTCOME_RELEASED\x10\x01\x12!\n\x1dRELEASE_OUTCOME_ALREADY_ENDED\x10\x02\x12\x1d\n\x19RELEASE_OUTCOME_NOT_FOUND\x10\x03*\xa7\x02\n\tEventType\x12\x1a\n\x16\x45VENT_TYPE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45VENT_TYPE_SNAPSHOT_BEGIN\x10\x01\x12\x17\n\x13\x45VENT_TYPE_SNAPSHOT\x10\x02\x12\x1b\n\x17\x45VENT_TYPE_SNAPSHOT_END\x10\x03\x12\x17\n\x13\x45VENT_TYPE_ACQUIRED\x10\x04\x12\x16\n\x12\x45VENT_TYPE_UPDATED\x10\x05\x12\x14\n\x10\x45VENT_TYPE_ENDED\x10\x06\x12\x17\n\x13\x45VENT_TYPE_DISABLED\x10\x07\x12\x16\n\x12\x45VENT_TYPE_ENABLED\x10\x08\x12\x18\n\x14\x45VENT_TYPE_HEARTBEAT\x10\t\x12\x17\n\x13\x45VENT_TYPE_REPORTED\x10\n2\xa2\x06\n\x0cLeaseService\x12@\n\x07\x41\x63quire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12L\n\x0b\x41\x63quireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12:\n\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n\x07Release\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n\x0b\x46\x65ncedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12\x46\n\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12:\n\x05\x43heck\x12\x17.leased.v1.CheckRequest\x1a\x18.leased.v1.CheckResponse\x12\x34\n\x03Get\x12\x15.leased.v1.GetRequest\x1a\x16.leased.v1.GetResponse\x12\x37\n\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12\x43\n\x08ListJobs\x12\x1a.leased.v1.ListJobsRequest\x1a\x1b.leased.v1.ListJobsResponse\x12@\n\x07History\x12\x19.leased.v1.HistoryRequest\x1a\x1a.leased.v1.HistoryResponseBM\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,50 +36,58 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leased.v1.lease_service_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\026com.leasedhq.leased.v1P\001Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1'
-  _globals['_RELEASEOUTCOME']._serialized_start=1749
-  _globals['_RELEASEOUTCOME']._serialized_end=1894
-  _globals['_EVENTTYPE']._serialized_start=1897
-  _globals['_EVENTTYPE']._serialized_end=2167
-  _globals['_ACQUIREREQUEST']._serialized_start=127
-  _globals['_ACQUIREREQUEST']._serialized_end=368
-  _globals['_ACQUIRERESPONSE']._serialized_start=370
-  _globals['_ACQUIRERESPONSE']._serialized_end=420
-  _globals['_RENEWREQUEST']._serialized_start=422
-  _globals['_RENEWREQUEST']._serialized_end=500
-  _globals['_RENEWRESPONSE']._serialized_start=502
-  _globals['_RENEWRESPONSE']._serialized_end=550
-  _globals['_RELEASEREQUEST']._serialized_start=552
-  _globals['_RELEASEREQUEST']._serialized_end=624
-  _globals['_RELEASERESPONSE']._serialized_start=626
-  _globals['_RELEASERESPONSE']._serialized_end=729
-  _globals['_WATCHREQUEST']._serialized_start=731
-  _globals['_WATCHREQUEST']._serialized_end=791
-  _globals['_WATCHRESPONSE']._serialized_start=793
-  _globals['_WATCHRESPONSE']._serialized_end=898
-  _globals['_FENCEDWRITEREQUEST']._serialized_start=901
-  _globals['_FENCEDWRITEREQUEST']._serialized_end=1039
-  _globals['_FENCEDWRITERESPONSE']._serialized_start=1041
-  _globals['_FENCEDWRITERESPONSE']._serialized_end=1107
-  _globals['_FENCEDURIREQUEST']._serialized_start=1109
-  _globals['_FENCEDURIREQUEST']._serialized_end=1179
-  _globals['_FENCEDURIRESPONSE']._serialized_start=1181
-  _globals['_FENCEDURIRESPONSE']._serialized_end=1213
-  _globals['_CHECKREQUEST']._serialized_start=1215
-  _globals['_CHECKREQUEST']._serialized_end=1263
-  _globals['_CHECKRESPONSE']._serialized_start=1265
-  _globals['_CHECKRESPONSE']._serialized_end=1339
-  _globals['_GETREQUEST']._serialized_start=1341
-  _globals['_GETREQUEST']._serialized_end=1367
-  _globals['_GETRESPONSE']._serialized_start=1369
-  _globals['_GETRESPONSE']._serialized_end=1420
-  _globals['_LISTREQUEST']._serialized_start=1422
-  _globals['_LISTREQUEST']._serialized_end=1511
-  _globals['_LISTRESPONSE']._serialized_start=1513
-  _globals['_LISTRESPONSE']._serialized_end=1591
-  _globals['_HISTORYREQUEST']._serialized_start=1593
-  _globals['_HISTORYREQUEST']._serialized_end=1662
-  _globals['_HISTORYRESPONSE']._serialized_start=1664
-  _globals['_HISTORYRESPONSE']._serialized_end=1746
-  _globals['_LEASESERVICE']._serialized_start=2170
-  _globals['_LEASESERVICE']._serialized_end=2825
+  _globals['_RELEASEOUTCOME']._serialized_start=2154
+  _globals['_RELEASEOUTCOME']._serialized_end=2299
+  _globals['_EVENTTYPE']._serialized_start=2302
+  _globals['_EVENTTYPE']._serialized_end=2597
+  _globals['_ACQUIREREQUEST']._serialized_start=148
+  _globals['_ACQUIREREQUEST']._serialized_end=420
+  _globals['_ACQUIRERESPONSE']._serialized_start=422
+  _globals['_ACQUIRERESPONSE']._serialized_end=472
+  _globals['_ACQUIRESLOTREQUEST']._serialized_start=474
+  _globals['_ACQUIRESLOTREQUEST']._serialized_end=538
+  _globals['_ACQUIRESLOTRESPONSE']._serialized_start=540
+  _globals['_ACQUIRESLOTRESPONSE']._serialized_end=594
+  _globals['_RENEWREQUEST']._serialized_start=596
+  _globals['_RENEWREQUEST']._serialized_end=674
+  _globals['_RENEWRESPONSE']._serialized_start=676
+  _globals['_RENEWRESPONSE']._serialized_end=724
+  _globals['_RELEASEREQUEST']._serialized_start=726
+  _globals['_RELEASEREQUEST']._serialized_end=835
+  _globals['_RELEASERESPONSE']._serialized_start=837
+  _globals['_RELEASERESPONSE']._serialized_end=940
+  _globals['_WATCHREQUEST']._serialized_start=942
+  _globals['_WATCHREQUEST']._serialized_end=1002
+  _globals['_WATCHRESPONSE']._serialized_start=1004
+  _globals['_WATCHRESPONSE']._serialized_end=1109
+  _globals['_FENCEDWRITEREQUEST']._serialized_start=1112
+  _globals['_FENCEDWRITEREQUEST']._serialized_end=1250
+  _globals['_FENCEDWRITERESPONSE']._serialized_start=1252
+  _globals['_FENCEDWRITERESPONSE']._serialized_end=1318
+  _globals['_FENCEDURIREQUEST']._serialized_start=1320
+  _globals['_FENCEDURIREQUEST']._serialized_end=1390
+  _globals['_FENCEDURIRESPONSE']._serialized_start=1392
+  _globals['_FENCEDURIRESPONSE']._serialized_end=1424
+  _globals['_CHECKREQUEST']._serialized_start=1426
+  _globals['_CHECKREQUEST']._serialized_end=1474
+  _globals['_CHECKRESPONSE']._serialized_start=1476
+  _globals['_CHECKRESPONSE']._serialized_end=1550
+  _globals['_GETREQUEST']._serialized_start=1552
+  _globals['_GETREQUEST']._serialized_end=1578
+  _globals['_GETRESPONSE']._serialized_start=1580
+  _globals['_GETRESPONSE']._serialized_end=1631
+  _globals['_LISTREQUEST']._serialized_start=1633
+  _globals['_LISTREQUEST']._serialized_end=1722
+  _globals['_LISTRESPONSE']._serialized_start=1724
+  _globals['_LISTRESPONSE']._serialized_end=1802
+  _globals['_LISTJOBSREQUEST']._serialized_start=1804
+  _globals['_LISTJOBSREQUEST']._serialized_end=1876
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1878
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1960
+  _globals['_HISTORYREQUEST']._serialized_start=1962
+  _globals['_HISTORYREQUEST']._serialized_end=2031
+  _globals['_HISTORYRESPONSE']._serialized_start=2033
+  _globals['_HISTORYRESPONSE']._serialized_end=2151
+  _globals['_LEASESERVICE']._serialized_start=2600
+  _globals['_LEASESERVICE']._serialized_end=3402
 # @@protoc_insertion_point(module_scope)

@@ -9,6 +9,7 @@ from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from leased.v1 import job_pb2 as _job_pb2
 from leased.v1 import lease_pb2 as _lease_pb2
 from leased.v1 import operation_pb2 as _operation_pb2
 import builtins as _builtins
@@ -77,6 +78,10 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     """Sent at least every 5 s while the instance can write to MongoDB and read its
     changes. After two missed heartbeats, resume on another instance.
     """
+    EVENT_TYPE_REPORTED: _EventType.ValueType  # 10
+    """The holder of state.previous reported its outcome after the tenure had ended. Once
+    there is a successor, such an outcome shows only in History.
+    """
 
 class EventType(_EventType, metaclass=_EventTypeEnumTypeWrapper):
     """EventType says what a WatchResponse reports."""
@@ -102,6 +107,10 @@ EVENT_TYPE_HEARTBEAT: EventType.ValueType  # 9
 """Sent at least every 5 s while the instance can write to MongoDB and read its
 changes. After two missed heartbeats, resume on another instance.
 """
+EVENT_TYPE_REPORTED: EventType.ValueType  # 10
+"""The holder of state.previous reported its outcome after the tenure had ended. Once
+there is a successor, such an outcome shows only in History.
+"""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final
@@ -119,6 +128,7 @@ class AcquireRequest(_message.Message):
     LOCK_DELAY_FIELD_NUMBER: _builtins.int
     JOB_KEY_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    SLOT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Required."""
     holder: _builtins.str
@@ -158,6 +168,16 @@ class AcquireRequest(_message.Message):
         At most 1 minute.
         """
 
+    @_builtins.property
+    def slot(self) -> _job_pb2.Slot:
+        """Makes the run one of a schedule: ordered, limited in its tries, and missed if it
+        does not happen. Needs a job_key. Acquire SKIPS it on an older instance and before
+        `leased upgrade`, and goes by the job key alone; Lease.slot is then unset. That
+        suits "once per day", which holds without it. A caller that promises order, a number
+        of tries or an alarm sends the request through AcquireSlot. A retry's slot is not
+        compared with the first.
+        """
+
     def __init__(
         self,
         *,
@@ -170,10 +190,11 @@ class AcquireRequest(_message.Message):
         lock_delay: _duration_pb2.Duration | None = ...,
         job_key: _builtins.str = ...,
         nonce: _builtins.str = ...,
+        slot: _job_pb2.Slot | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["lock_delay", b"lock_delay", "ttl", b"ttl", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lock_delay", b"lock_delay", "slot", b"slot", "ttl", b"ttl", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "nonce", b"nonce", "request_id", b"request_id", "ttl", b"ttl", "value", b"value", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "nonce", b"nonce", "request_id", b"request_id", "slot", b"slot", "ttl", b"ttl", "value", b"value", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -200,6 +221,52 @@ class AcquireResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AcquireResponse: _TypeAlias = AcquireResponse  # noqa: Y015
+
+@_typing.final
+class AcquireSlotRequest(_message.Message):
+    """AcquireSlotRequest asks for a tenure of a slot."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACQUIRE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def acquire(self) -> Global___AcquireRequest:
+        """Its slot is required. Errors name its fields without a prefix."""
+
+    def __init__(
+        self,
+        *,
+        acquire: Global___AcquireRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireSlotRequest: _TypeAlias = AcquireSlotRequest  # noqa: Y015
+
+@_typing.final
+class AcquireSlotResponse(_message.Message):
+    """AcquireSlotResponse holds the granted tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> _lease_pb2.Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: _lease_pb2.Lease | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireSlotResponse: _TypeAlias = AcquireSlotResponse  # noqa: Y015
 
 @_typing.final
 class RenewRequest(_message.Message):
@@ -262,22 +329,32 @@ class ReleaseRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     COMPLETE_JOB_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     generation: _builtins.int
     complete_job: _builtins.bool
     """Also completes the tenure's job key. Fails with LEASE_LOST if the tenure has
     ended without completing it, and with INVALID_FIELD if it has none.
     """
+    @_builtins.property
+    def outcome(self) -> _job_pb2.Outcome:
+        """How the work ended. Send it even after the lease is lost: a tenure that was revoked
+        or has expired keeps the first outcome reported while its history lasts, also if the
+        call then fails for complete_job. An older instance skips it, as does any before
+        `leased upgrade`.
+        """
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         generation: _builtins.int = ...,
         complete_job: _builtins.bool = ...,
+        outcome: _job_pb2.Outcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete_job", b"complete_job", "generation", b"generation", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["complete_job", b"complete_job", "generation", b"generation", "name", b"name", "outcome", b"outcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -645,6 +722,61 @@ class ListResponse(_message.Message):
 Global___ListResponse: _TypeAlias = ListResponse  # noqa: Y015
 
 @_typing.final
+class ListJobsRequest(_message.Message):
+    """ListJobsRequest asks for one page of scheduled jobs. Its fields are those of ListRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREFIX_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    prefix: _builtins.str
+    page_token: _builtins.str
+    page_size: _builtins.int
+    def __init__(
+        self,
+        *,
+        prefix: _builtins.str = ...,
+        page_token: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "prefix", b"prefix"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsRequest: _TypeAlias = ListJobsRequest  # noqa: Y015
+
+@_typing.final
+class ListJobsResponse(_message.Message):
+    """ListJobsResponse is one page, read at one moment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def states(self) -> _containers.RepeatedCompositeFieldContainer[_lease_pb2.LeaseState]:
+        """Each has its job set. The rest says what may be keeping the job from running."""
+
+    def __init__(
+        self,
+        *,
+        states: _abc.Iterable[_lease_pb2.LeaseState] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListJobsResponse: _TypeAlias = ListJobsResponse  # noqa: Y015
+
+@_typing.final
 class HistoryRequest(_message.Message):
     """HistoryRequest asks for one page of a name's past tenures."""
 
@@ -675,25 +807,36 @@ Global___HistoryRequest: _TypeAlias = HistoryRequest  # noqa: Y015
 
 @_typing.final
 class HistoryResponse(_message.Message):
-    """HistoryResponse is one page. Tenures are kept for the service's history retention."""
+    """HistoryResponse is one page: a stretch of the name's history with at most page_size
+    tenures and page_size actions, so either list can be short and still be followed by
+    more. Both are kept for the service's history retention.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TENURES_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ACTIONS_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     @_builtins.property
     def tenures(self) -> _containers.RepeatedCompositeFieldContainer[_lease_pb2.PastTenure]: ...
+    @_builtins.property
+    def actions(self) -> _containers.RepeatedCompositeFieldContainer[_lease_pb2.Action]:
+        """Newest first. In one list with the tenures, an action goes before those of its
+        generation and below.
+        """
+
     def __init__(
         self,
         *,
         tenures: _abc.Iterable[_lease_pb2.PastTenure] | None = ...,
         next_page_token: _builtins.str = ...,
+        actions: _abc.Iterable[_lease_pb2.Action] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tenures", b"tenures"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "next_page_token", b"next_page_token", "tenures", b"tenures"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

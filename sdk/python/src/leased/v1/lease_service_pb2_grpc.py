@@ -46,6 +46,11 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireResponse.FromString,
                 _registered_method=True)
+        self.AcquireSlot = channel.unary_unary(
+                '/leased.v1.LeaseService/AcquireSlot',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.FromString,
+                _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/leased.v1.LeaseService/Renew',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.SerializeToString,
@@ -86,6 +91,11 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.ListRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.ListResponse.FromString,
                 _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/leased.v1.LeaseService/ListJobs',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
         self.History = channel.unary_unary(
                 '/leased.v1.LeaseService/History',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.HistoryRequest.SerializeToString,
@@ -107,7 +117,17 @@ class LeaseServiceServicer(object):
         """Acquire starts a tenure, at once or after waiting in a first-come queue.
         Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
         HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-        has ended, LEASE_LOST.
+        has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AcquireSlot(self, request, context):
+        """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+        would skip the slot and grant a plain lease, this grants nothing: an older instance
+        answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+        `leased upgrade` has run. Report either to the user; never fall back to Acquire.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -177,8 +197,16 @@ class LeaseServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListJobs(self, request, context):
+        """ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+        before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def History(self, request, context):
-        """History returns a name's past tenures, newest first. Needs read.
+        """History returns a name's past tenures and operators' actions, newest first. Needs read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -191,6 +219,11 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     servicer.Acquire,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireResponse.SerializeToString,
+            ),
+            'AcquireSlot': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcquireSlot,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -232,6 +265,11 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.ListRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.ListResponse.SerializeToString,
             ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.ListJobsRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.ListJobsResponse.SerializeToString,
+            ),
             'History': grpc.unary_unary_rpc_method_handler(
                     servicer.History,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.HistoryRequest.FromString,
@@ -272,6 +310,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/Acquire',
             leased_dot_v1_dot_lease__service__pb2.AcquireRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.AcquireResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcquireSlot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/AcquireSlot',
+            leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -488,6 +553,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/List',
             leased_dot_v1_dot_lease__service__pb2.ListRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.ListResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/ListJobs',
+            leased_dot_v1_dot_lease__service__pb2.ListJobsRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.ListJobsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,7 +44,13 @@ class LeaseServiceStub:
     """Acquire starts a tenure, at once or after waiting in a first-come queue.
     Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
     HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-    has ended, LEASE_LOST.
+    has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+    """
+    AcquireSlot: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSlotRequest, _lease_service_pb2.AcquireSlotResponse]
+    """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+    would skip the slot and grant a plain lease, this grants nothing: an older instance
+    answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+    `leased upgrade` has run. Report either to the user; never fall back to Acquire.
     """
     Renew: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]
     """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -76,8 +82,12 @@ class LeaseServiceStub:
     """Get returns one name's state, also for a name never used. Needs read."""
     List: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.ListRequest, _lease_service_pb2.ListResponse]
     """List returns the stored leases that the caller may read, in name order."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.ListJobsRequest, _lease_service_pb2.ListJobsResponse]
+    """ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+    before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+    """
     History: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.HistoryRequest, _lease_service_pb2.HistoryResponse]
-    """History returns a name's past tenures, newest first. Needs read."""
+    """History returns a name's past tenures and operators' actions, newest first. Needs read."""
 
 @_typing.type_check_only
 class LeaseServiceAsyncStub(LeaseServiceStub):
@@ -95,7 +105,13 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     """Acquire starts a tenure, at once or after waiting in a first-come queue.
     Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
     HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-    has ended, LEASE_LOST.
+    has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+    """
+    AcquireSlot: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSlotRequest, _lease_service_pb2.AcquireSlotResponse]  # type: ignore[assignment]
+    """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+    would skip the slot and grant a plain lease, this grants nothing: an older instance
+    answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+    `leased upgrade` has run. Report either to the user; never fall back to Acquire.
     """
     Renew: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]  # type: ignore[assignment]
     """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -127,8 +143,12 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     """Get returns one name's state, also for a name never used. Needs read."""
     List: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.ListRequest, _lease_service_pb2.ListResponse]  # type: ignore[assignment]
     """List returns the stored leases that the caller may read, in name order."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.ListJobsRequest, _lease_service_pb2.ListJobsResponse]  # type: ignore[assignment]
+    """ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+    before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+    """
     History: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.HistoryRequest, _lease_service_pb2.HistoryResponse]  # type: ignore[assignment]
-    """History returns a name's past tenures, newest first. Needs read."""
+    """History returns a name's past tenures and operators' actions, newest first. Needs read."""
 
 class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
     """LeaseService grants leases and fences writes. Any instance answers any call.
@@ -149,7 +169,19 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """Acquire starts a tenure, at once or after waiting in a first-come queue.
         Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
         HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-        has ended, LEASE_LOST.
+        has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+        """
+
+    @_abc_1.abstractmethod
+    def AcquireSlot(
+        self,
+        request: _lease_service_pb2.AcquireSlotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.AcquireSlotResponse, _abc.Awaitable[_lease_service_pb2.AcquireSlotResponse]]:
+        """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+        would skip the slot and grant a plain lease, this grants nothing: an older instance
+        answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+        `leased upgrade` has run. Report either to the user; never fall back to Acquire.
         """
 
     @_abc_1.abstractmethod
@@ -231,11 +263,21 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """List returns the stored leases that the caller may read, in name order."""
 
     @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _lease_service_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.ListJobsResponse, _abc.Awaitable[_lease_service_pb2.ListJobsResponse]]:
+        """ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+        before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+        """
+
+    @_abc_1.abstractmethod
     def History(
         self,
         request: _lease_service_pb2.HistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lease_service_pb2.HistoryResponse, _abc.Awaitable[_lease_service_pb2.HistoryResponse]]:
-        """History returns a name's past tenures, newest first. Needs read."""
+        """History returns a name's past tenures and operators' actions, newest first. Needs read."""
 
 def add_LeaseServiceServicer_to_server(servicer: LeaseServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

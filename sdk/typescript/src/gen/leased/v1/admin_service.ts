@@ -61,6 +61,8 @@ export interface DisableResponse {
 /** EnableRequest names the lease to enable. */
 export interface EnableRequest {
   name: string;
+  /** Recorded in the history. */
+  reason: string;
 }
 
 /** EnableResponse holds the state afterwards. */
@@ -72,11 +74,25 @@ export interface EnableResponse {
 export interface ForgetJobRequest {
   name: string;
   jobKey: string;
+  /** Recorded in the history. */
+  reason: string;
 }
 
-/** ForgetJobResponse says whether the key had been completed. */
+/** ForgetJobResponse says whether the key had been completed, or had tries to forget. */
 export interface ForgetJobResponse {
   forgotten: boolean;
+}
+
+/** RetireJobRequest names the lease whose job has ended for good. */
+export interface RetireJobRequest {
+  name: string;
+  /** Recorded in the history. */
+  reason: string;
+}
+
+/** RetireJobResponse says whether the name had a scheduled job. */
+export interface RetireJobResponse {
+  retired: boolean;
 }
 
 /** PurgeRequest selects the leases to remove. */
@@ -384,13 +400,16 @@ export const DisableResponse: MessageFns<DisableResponse> = {
 };
 
 function createBaseEnableRequest(): EnableRequest {
-  return { name: "" };
+  return { name: "", reason: "" };
 }
 
 export const EnableRequest: MessageFns<EnableRequest> = {
   encode(message: EnableRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
     if (message.name !== "") {
       writer.uint32(10).string(message.name);
+    }
+    if (message.reason !== "") {
+      writer.uint32(18).string(message.reason);
     }
     return writer;
   },
@@ -416,6 +435,14 @@ export const EnableRequest: MessageFns<EnableRequest> = {
             message.name = reader.string();
             continue;
           }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -434,6 +461,7 @@ export const EnableRequest: MessageFns<EnableRequest> = {
   fromPartial<I extends Exact<DeepPartial<EnableRequest>, I>>(object: I): EnableRequest {
     const message = createBaseEnableRequest();
     message.name = object.name ?? "";
+    message.reason = object.reason ?? "";
     return message;
   },
 };
@@ -496,7 +524,7 @@ export const EnableResponse: MessageFns<EnableResponse> = {
 };
 
 function createBaseForgetJobRequest(): ForgetJobRequest {
-  return { name: "", jobKey: "" };
+  return { name: "", jobKey: "", reason: "" };
 }
 
 export const ForgetJobRequest: MessageFns<ForgetJobRequest> = {
@@ -506,6 +534,9 @@ export const ForgetJobRequest: MessageFns<ForgetJobRequest> = {
     }
     if (message.jobKey !== "") {
       writer.uint32(18).string(message.jobKey);
+    }
+    if (message.reason !== "") {
+      writer.uint32(26).string(message.reason);
     }
     return writer;
   },
@@ -539,6 +570,14 @@ export const ForgetJobRequest: MessageFns<ForgetJobRequest> = {
             message.jobKey = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -558,6 +597,7 @@ export const ForgetJobRequest: MessageFns<ForgetJobRequest> = {
     const message = createBaseForgetJobRequest();
     message.name = object.name ?? "";
     message.jobKey = object.jobKey ?? "";
+    message.reason = object.reason ?? "";
     return message;
   },
 };
@@ -613,6 +653,128 @@ export const ForgetJobResponse: MessageFns<ForgetJobResponse> = {
   fromPartial<I extends Exact<DeepPartial<ForgetJobResponse>, I>>(object: I): ForgetJobResponse {
     const message = createBaseForgetJobResponse();
     message.forgotten = object.forgotten ?? false;
+    return message;
+  },
+};
+
+function createBaseRetireJobRequest(): RetireJobRequest {
+  return { name: "", reason: "" };
+}
+
+export const RetireJobRequest: MessageFns<RetireJobRequest> = {
+  encode(message: RetireJobRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.reason !== "") {
+      writer.uint32(18).string(message.reason);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RetireJobRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRetireJobRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<RetireJobRequest>, I>>(base?: I): RetireJobRequest {
+    return RetireJobRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<RetireJobRequest>, I>>(object: I): RetireJobRequest {
+    const message = createBaseRetireJobRequest();
+    message.name = object.name ?? "";
+    message.reason = object.reason ?? "";
+    return message;
+  },
+};
+
+function createBaseRetireJobResponse(): RetireJobResponse {
+  return { retired: false };
+}
+
+export const RetireJobResponse: MessageFns<RetireJobResponse> = {
+  encode(message: RetireJobResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.retired !== false) {
+      writer.uint32(8).bool(message.retired);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RetireJobResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRetireJobResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.retired = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<RetireJobResponse>, I>>(base?: I): RetireJobResponse {
+    return RetireJobResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<RetireJobResponse>, I>>(object: I): RetireJobResponse {
+    const message = createBaseRetireJobResponse();
+    message.retired = object.retired ?? false;
     return message;
   },
 };
@@ -782,7 +944,11 @@ export const AdminServiceService = {
     responseSerialize: (value: EnableResponse): Buffer => Buffer.from(EnableResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): EnableResponse => EnableResponse.decode(value),
   },
-  /** ForgetJob lets a completed job key run again. */
+  /**
+   * ForgetJob lets a job key run again: it forgets that the key was completed, and its
+   * slot's tries and backoff. The job's order stays, so a slot before the last
+   * success runs again only as a plain job key.
+   */
   forgetJob: {
     path: "/leased.v1.AdminService/ForgetJob" as const,
     requestStream: false as const,
@@ -793,8 +959,21 @@ export const AdminServiceService = {
     responseDeserialize: (value: Buffer): ForgetJobResponse => ForgetJobResponse.decode(value),
   },
   /**
+   * RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+   * job keys and history stay. A host that still runs the job declares it again.
+   */
+  retireJob: {
+    path: "/leased.v1.AdminService/RetireJob" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: RetireJobRequest): Buffer => Buffer.from(RetireJobRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): RetireJobRequest => RetireJobRequest.decode(value),
+    responseSerialize: (value: RetireJobResponse): Buffer => Buffer.from(RetireJobResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): RetireJobResponse => RetireJobResponse.decode(value),
+  },
+  /**
    * Purge removes idle leases. Their generations go on rising if they are used
-   * again. Disabled leases, bans, job keys and history stay.
+   * again. Disabled leases, bans, scheduled jobs, job keys and history stay.
    */
   purge: {
     path: "/leased.v1.AdminService/Purge" as const,
@@ -818,11 +997,20 @@ export interface AdminServiceServer extends UntypedServiceImplementation {
   disable: handleUnaryCall<DisableRequest, DisableResponse>;
   /** Enable allows grants of a name again, and lifts its bans. */
   enable: handleUnaryCall<EnableRequest, EnableResponse>;
-  /** ForgetJob lets a completed job key run again. */
+  /**
+   * ForgetJob lets a job key run again: it forgets that the key was completed, and its
+   * slot's tries and backoff. The job's order stays, so a slot before the last
+   * success runs again only as a plain job key.
+   */
   forgetJob: handleUnaryCall<ForgetJobRequest, ForgetJobResponse>;
   /**
+   * RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+   * job keys and history stay. A host that still runs the job declares it again.
+   */
+  retireJob: handleUnaryCall<RetireJobRequest, RetireJobResponse>;
+  /**
    * Purge removes idle leases. Their generations go on rising if they are used
-   * again. Disabled leases, bans, job keys and history stay.
+   * again. Disabled leases, bans, scheduled jobs, job keys and history stay.
    */
   purge: handleUnaryCall<PurgeRequest, PurgeResponse>;
 }
@@ -880,7 +1068,11 @@ export interface AdminServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: EnableResponse) => void,
   ): ClientUnaryCall;
-  /** ForgetJob lets a completed job key run again. */
+  /**
+   * ForgetJob lets a job key run again: it forgets that the key was completed, and its
+   * slot's tries and backoff. The job's order stays, so a slot before the last
+   * success runs again only as a plain job key.
+   */
   forgetJob(
     request: ForgetJobRequest,
     callback: (error: ServiceError | null, response: ForgetJobResponse) => void,
@@ -897,8 +1089,27 @@ export interface AdminServiceClient extends Client {
     callback: (error: ServiceError | null, response: ForgetJobResponse) => void,
   ): ClientUnaryCall;
   /**
+   * RetireJob forgets a name's scheduled job: its alarm, its order and its tries. Completed
+   * job keys and history stay. A host that still runs the job declares it again.
+   */
+  retireJob(
+    request: RetireJobRequest,
+    callback: (error: ServiceError | null, response: RetireJobResponse) => void,
+  ): ClientUnaryCall;
+  retireJob(
+    request: RetireJobRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: RetireJobResponse) => void,
+  ): ClientUnaryCall;
+  retireJob(
+    request: RetireJobRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: RetireJobResponse) => void,
+  ): ClientUnaryCall;
+  /**
    * Purge removes idle leases. Their generations go on rising if they are used
-   * again. Disabled leases, bans, job keys and history stay.
+   * again. Disabled leases, bans, scheduled jobs, job keys and history stay.
    */
   purge(
     request: PurgeRequest,

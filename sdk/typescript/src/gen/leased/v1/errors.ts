@@ -78,6 +78,23 @@ export enum ErrorReason {
    * have until an operator runs `leased upgrade`; nothing was done. feature.
    */
   UPGRADE_NEEDED = "ERROR_REASON_UPGRADE_NEEDED",
+  /**
+   * SLOT_AHEAD - FAILED_PRECONDITION. The slot is too far ahead of the service's clock: the caller's
+   * is probably wrong. retry_after_ms, until it no longer is.
+   */
+  SLOT_AHEAD = "ERROR_REASON_SLOT_AHEAD",
+  /**
+   * SLOT_SUPERSEDED - FAILED_PRECONDITION. A later slot has completed, or 16 later ones have been tried, so
+   * this one will not run. later_slot, a time.
+   */
+  SLOT_SUPERSEDED = "ERROR_REASON_SLOT_SUPERSEDED",
+  /** SLOT_EXHAUSTED - FAILED_PRECONDITION. The slot has used up its tries. ForgetJob gives them back. tries. */
+  SLOT_EXHAUSTED = "ERROR_REASON_SLOT_EXHAUSTED",
+  /**
+   * SLOT_BACKOFF - FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
+   * tries, retry_after_ms.
+   */
+  SLOT_BACKOFF = "ERROR_REASON_SLOT_BACKOFF",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -143,6 +160,18 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 19:
     case "ERROR_REASON_UPGRADE_NEEDED":
       return ErrorReason.UPGRADE_NEEDED;
+    case 20:
+    case "ERROR_REASON_SLOT_AHEAD":
+      return ErrorReason.SLOT_AHEAD;
+    case 21:
+    case "ERROR_REASON_SLOT_SUPERSEDED":
+      return ErrorReason.SLOT_SUPERSEDED;
+    case 22:
+    case "ERROR_REASON_SLOT_EXHAUSTED":
+      return ErrorReason.SLOT_EXHAUSTED;
+    case 23:
+    case "ERROR_REASON_SLOT_BACKOFF":
+      return ErrorReason.SLOT_BACKOFF;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -192,6 +221,14 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 18;
     case ErrorReason.UPGRADE_NEEDED:
       return 19;
+    case ErrorReason.SLOT_AHEAD:
+      return 20;
+    case ErrorReason.SLOT_SUPERSEDED:
+      return 21;
+    case ErrorReason.SLOT_EXHAUSTED:
+      return 22;
+    case ErrorReason.SLOT_BACKOFF:
+      return 23;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

@@ -5,6 +5,7 @@
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import { Duration } from "../../google/protobuf/duration.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
+import { Completion, Outcome, Slot } from "./job.js";
 
 export const protobufPackage = "leased.v1";
 
@@ -61,6 +62,112 @@ export function endReasonToNumber(object: EndReason): number {
 }
 
 /**
+ * Delay says what a lease that nobody holds is waiting for. LeaseState.previous is
+ * the tenure that caused it.
+ */
+export enum Delay {
+  /** UNSPECIFIED - Nothing. */
+  UNSPECIFIED = "DELAY_UNSPECIFIED",
+  /** HOLDER_STOPPING - For a revoked holder to release, or for its TTL to pass. Any lock delay follows. */
+  HOLDER_STOPPING = "DELAY_HOLDER_STOPPING",
+  /** LOCK_DELAY - For the lock delay of a tenure that was not released. */
+  LOCK_DELAY = "DELAY_LOCK_DELAY",
+  UNRECOGNIZED = "UNRECOGNIZED",
+}
+
+export function delayFromJSON(object: any): Delay {
+  switch (object) {
+    case 0:
+    case "DELAY_UNSPECIFIED":
+      return Delay.UNSPECIFIED;
+    case 1:
+    case "DELAY_HOLDER_STOPPING":
+      return Delay.HOLDER_STOPPING;
+    case 2:
+    case "DELAY_LOCK_DELAY":
+      return Delay.LOCK_DELAY;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return Delay.UNRECOGNIZED;
+  }
+}
+
+export function delayToNumber(object: Delay): number {
+  switch (object) {
+    case Delay.UNSPECIFIED:
+      return 0;
+    case Delay.HOLDER_STOPPING:
+      return 1;
+    case Delay.LOCK_DELAY:
+      return 2;
+    case Delay.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
+/** ActionKind says what an operator did. */
+export enum ActionKind {
+  UNSPECIFIED = "ACTION_KIND_UNSPECIFIED",
+  DISABLE = "ACTION_KIND_DISABLE",
+  /** ENABLE - It also lifted any bans. */
+  ENABLE = "ACTION_KIND_ENABLE",
+  /** BAN - A Revoke with a ban. The revoke itself is in its PastTenure. */
+  BAN = "ACTION_KIND_BAN",
+  FORGET_JOB = "ACTION_KIND_FORGET_JOB",
+  RETIRE_JOB = "ACTION_KIND_RETIRE_JOB",
+  UNRECOGNIZED = "UNRECOGNIZED",
+}
+
+export function actionKindFromJSON(object: any): ActionKind {
+  switch (object) {
+    case 0:
+    case "ACTION_KIND_UNSPECIFIED":
+      return ActionKind.UNSPECIFIED;
+    case 1:
+    case "ACTION_KIND_DISABLE":
+      return ActionKind.DISABLE;
+    case 2:
+    case "ACTION_KIND_ENABLE":
+      return ActionKind.ENABLE;
+    case 3:
+    case "ACTION_KIND_BAN":
+      return ActionKind.BAN;
+    case 4:
+    case "ACTION_KIND_FORGET_JOB":
+      return ActionKind.FORGET_JOB;
+    case 5:
+    case "ACTION_KIND_RETIRE_JOB":
+      return ActionKind.RETIRE_JOB;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return ActionKind.UNRECOGNIZED;
+  }
+}
+
+export function actionKindToNumber(object: ActionKind): number {
+  switch (object) {
+    case ActionKind.UNSPECIFIED:
+      return 0;
+    case ActionKind.DISABLE:
+      return 1;
+    case ActionKind.ENABLE:
+      return 2;
+    case ActionKind.BAN:
+      return 3;
+    case ActionKind.FORGET_JOB:
+      return 4;
+    case ActionKind.RETIRE_JOB:
+      return 5;
+    case ActionKind.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
+/**
  * Lease describes one tenure: one grant of a name, from Acquire to its end.
  * The pair (name, generation) identifies it.
  */
@@ -103,6 +210,12 @@ export interface Lease {
     | undefined;
   /** The job that this tenure was granted for, if any. */
   jobKey: string;
+  /** The slot that it was granted for. Unset if there was none, or it was skipped. */
+  slot:
+    | Slot
+    | undefined;
+  /** Which try of that slot this is, from 1, over all hosts. */
+  tryNumber: number;
 }
 
 /** PastTenure is a tenure that has ended. */
@@ -126,6 +239,15 @@ export interface PastTenure {
   revokeReason: string;
   /** Whether this tenure completed its job key. */
   jobCompleted: boolean;
+  /**
+   * Unset if the holder reported none, as after a crash. It says how the work ended,
+   * and end_reason how the tenure did.
+   */
+  outcome:
+    | Outcome
+    | undefined;
+  /** From acquired_at to ended_at. For an expiry that includes the silent TTL. */
+  duration: Duration | undefined;
 }
 
 /** Waiter is one place in a lease's queue. */
@@ -141,6 +263,65 @@ export interface Ban {
   reason: string;
   /** A wall-clock time. Enable lifts the ban sooner. */
   until: Date | undefined;
+}
+
+/** Job is what the service knows of a name that has run with a Slot. It lasts until RetireJob. */
+export interface Job {
+  /**
+   * The latest slot that has run, with the schedule as it was declared then. Its
+   * overdue_after is always set. Its next_time is the job's next slot, and lies in the
+   * past if that has been missed.
+   */
+  slot:
+    | Slot
+    | undefined;
+  /** Unset until a slot has completed. ForgetJob leaves it. */
+  lastSuccess:
+    | Completion
+    | undefined;
+  /** The last try that has ended, if any. One that is running is LeaseState.lease. */
+  lastTry:
+    | PastTenure
+    | undefined;
+  /**
+   * Since when a success has been owed, or will be: the time of the slot after the last
+   * success or, before any, of the first try.
+   */
+  dueAt:
+    | Date
+    | undefined;
+  /** due_at plus the slack. */
+  overdueAt:
+    | Date
+    | undefined;
+  /**
+   * Whether overdue_at has passed on the service's clock, even if a try is running or the
+   * lease is disabled.
+   */
+  overdue: boolean;
+}
+
+/** Action is an operator's call that changed something. */
+export interface Action {
+  kind: ActionKind;
+  time:
+    | Date
+    | undefined;
+  /** The principal or, without authentication, its address. */
+  actor: string;
+  reason: string;
+  /**
+   * The name's highest generation then. The action came after that tenure began,
+   * and before any later one.
+   */
+  generation: bigint;
+  /** For BAN: who was banned, and until when. */
+  holder: string;
+  until:
+    | Date
+    | undefined;
+  /** For FORGET_JOB. */
+  jobKey: string;
 }
 
 /** LeaseState is everything about one name at one moment. */
@@ -169,6 +350,10 @@ export interface LeaseState {
     | undefined;
   /** The bans in force, oldest first. Not set by Watch. */
   bans: Ban[];
+  /** What time_left is counting while nobody holds the lease. Not set by Watch. */
+  delay: Delay;
+  /** The name's scheduled job, if it has one. Not set by Watch. */
+  job: Job | undefined;
 }
 
 function createBaseLease(): Lease {
@@ -185,6 +370,8 @@ function createBaseLease(): Lease {
     validFor: undefined,
     lockDelay: undefined,
     jobKey: "",
+    slot: undefined,
+    tryNumber: 0,
   };
 }
 
@@ -228,6 +415,12 @@ export const Lease: MessageFns<Lease> = {
     }
     if (message.jobKey !== "") {
       writer.uint32(98).string(message.jobKey);
+    }
+    if (message.slot !== undefined) {
+      Slot.encode(message.slot, writer.uint32(106).fork()).join();
+    }
+    if (message.tryNumber !== 0) {
+      writer.uint32(112).int32(message.tryNumber);
     }
     return writer;
   },
@@ -341,6 +534,22 @@ export const Lease: MessageFns<Lease> = {
             message.jobKey = reader.string();
             continue;
           }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.slot = Slot.decode(reader, reader.uint32());
+            continue;
+          }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.tryNumber = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -378,6 +587,8 @@ export const Lease: MessageFns<Lease> = {
       ? Duration.fromPartial(object.lockDelay)
       : undefined;
     message.jobKey = object.jobKey ?? "";
+    message.slot = (object.slot !== undefined && object.slot !== null) ? Slot.fromPartial(object.slot) : undefined;
+    message.tryNumber = object.tryNumber ?? 0;
     return message;
   },
 };
@@ -392,6 +603,8 @@ function createBasePastTenure(): PastTenure {
     endedBy: "",
     revokeReason: "",
     jobCompleted: false,
+    outcome: undefined,
+    duration: undefined,
   };
 }
 
@@ -420,6 +633,12 @@ export const PastTenure: MessageFns<PastTenure> = {
     }
     if (message.jobCompleted !== false) {
       writer.uint32(64).bool(message.jobCompleted);
+    }
+    if (message.outcome !== undefined) {
+      Outcome.encode(message.outcome, writer.uint32(74).fork()).join();
+    }
+    if (message.duration !== undefined) {
+      Duration.encode(message.duration, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -501,6 +720,22 @@ export const PastTenure: MessageFns<PastTenure> = {
             message.jobCompleted = reader.bool();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.outcome = Outcome.decode(reader, reader.uint32());
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.duration = Duration.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -526,6 +761,12 @@ export const PastTenure: MessageFns<PastTenure> = {
     message.endedBy = object.endedBy ?? "";
     message.revokeReason = object.revokeReason ?? "";
     message.jobCompleted = object.jobCompleted ?? false;
+    message.outcome = (object.outcome !== undefined && object.outcome !== null)
+      ? Outcome.fromPartial(object.outcome)
+      : undefined;
+    message.duration = (object.duration !== undefined && object.duration !== null)
+      ? Duration.fromPartial(object.duration)
+      : undefined;
     return message;
   },
 };
@@ -676,6 +917,285 @@ export const Ban: MessageFns<Ban> = {
   },
 };
 
+function createBaseJob(): Job {
+  return {
+    slot: undefined,
+    lastSuccess: undefined,
+    lastTry: undefined,
+    dueAt: undefined,
+    overdueAt: undefined,
+    overdue: false,
+  };
+}
+
+export const Job: MessageFns<Job> = {
+  encode(message: Job, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.slot !== undefined) {
+      Slot.encode(message.slot, writer.uint32(10).fork()).join();
+    }
+    if (message.lastSuccess !== undefined) {
+      Completion.encode(message.lastSuccess, writer.uint32(18).fork()).join();
+    }
+    if (message.lastTry !== undefined) {
+      PastTenure.encode(message.lastTry, writer.uint32(26).fork()).join();
+    }
+    if (message.dueAt !== undefined) {
+      Timestamp.encode(toTimestamp(message.dueAt), writer.uint32(34).fork()).join();
+    }
+    if (message.overdueAt !== undefined) {
+      Timestamp.encode(toTimestamp(message.overdueAt), writer.uint32(42).fork()).join();
+    }
+    if (message.overdue !== false) {
+      writer.uint32(48).bool(message.overdue);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Job {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJob();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.slot = Slot.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.lastSuccess = Completion.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.lastTry = PastTenure.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.dueAt = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.overdueAt = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.overdue = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<Job>, I>>(base?: I): Job {
+    return Job.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<Job>, I>>(object: I): Job {
+    const message = createBaseJob();
+    message.slot = (object.slot !== undefined && object.slot !== null) ? Slot.fromPartial(object.slot) : undefined;
+    message.lastSuccess = (object.lastSuccess !== undefined && object.lastSuccess !== null)
+      ? Completion.fromPartial(object.lastSuccess)
+      : undefined;
+    message.lastTry = (object.lastTry !== undefined && object.lastTry !== null)
+      ? PastTenure.fromPartial(object.lastTry)
+      : undefined;
+    message.dueAt = object.dueAt ?? undefined;
+    message.overdueAt = object.overdueAt ?? undefined;
+    message.overdue = object.overdue ?? false;
+    return message;
+  },
+};
+
+function createBaseAction(): Action {
+  return {
+    kind: ActionKind.UNSPECIFIED,
+    time: undefined,
+    actor: "",
+    reason: "",
+    generation: 0n,
+    holder: "",
+    until: undefined,
+    jobKey: "",
+  };
+}
+
+export const Action: MessageFns<Action> = {
+  encode(message: Action, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kind !== ActionKind.UNSPECIFIED) {
+      writer.uint32(8).int32(actionKindToNumber(message.kind));
+    }
+    if (message.time !== undefined) {
+      Timestamp.encode(toTimestamp(message.time), writer.uint32(18).fork()).join();
+    }
+    if (message.actor !== "") {
+      writer.uint32(26).string(message.actor);
+    }
+    if (message.reason !== "") {
+      writer.uint32(34).string(message.reason);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(40).int64(message.generation);
+    }
+    if (message.holder !== "") {
+      writer.uint32(50).string(message.holder);
+    }
+    if (message.until !== undefined) {
+      Timestamp.encode(toTimestamp(message.until), writer.uint32(58).fork()).join();
+    }
+    if (message.jobKey !== "") {
+      writer.uint32(66).string(message.jobKey);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Action {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAction();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.kind = actionKindFromJSON(reader.int32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.time = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.actor = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.holder = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.until = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.jobKey = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<Action>, I>>(base?: I): Action {
+    return Action.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<Action>, I>>(object: I): Action {
+    const message = createBaseAction();
+    message.kind = object.kind ?? ActionKind.UNSPECIFIED;
+    message.time = object.time ?? undefined;
+    message.actor = object.actor ?? "";
+    message.reason = object.reason ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    message.holder = object.holder ?? "";
+    message.until = object.until ?? undefined;
+    message.jobKey = object.jobKey ?? "";
+    return message;
+  },
+};
+
 function createBaseLeaseState(): LeaseState {
   return {
     name: "",
@@ -686,6 +1206,8 @@ function createBaseLeaseState(): LeaseState {
     previous: undefined,
     timeLeft: undefined,
     bans: [],
+    delay: Delay.UNSPECIFIED,
+    job: undefined,
   };
 }
 
@@ -714,6 +1236,12 @@ export const LeaseState: MessageFns<LeaseState> = {
     }
     for (const v of message.bans) {
       Ban.encode(v!, writer.uint32(66).fork()).join();
+    }
+    if (message.delay !== Delay.UNSPECIFIED) {
+      writer.uint32(72).int32(delayToNumber(message.delay));
+    }
+    if (message.job !== undefined) {
+      Job.encode(message.job, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -795,6 +1323,22 @@ export const LeaseState: MessageFns<LeaseState> = {
             message.bans.push(Ban.decode(reader, reader.uint32()));
             continue;
           }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.delay = delayFromJSON(reader.int32());
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.job = Job.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -824,6 +1368,8 @@ export const LeaseState: MessageFns<LeaseState> = {
       ? Duration.fromPartial(object.timeLeft)
       : undefined;
     message.bans = object.bans?.map((e) => Ban.fromPartial(e)) || [];
+    message.delay = object.delay ?? Delay.UNSPECIFIED;
+    message.job = (object.job !== undefined && object.job !== null) ? Job.fromPartial(object.job) : undefined;
     return message;
   },
 };

@@ -18,7 +18,8 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { Duration } from "../../google/protobuf/duration.js";
-import { EndReason, endReasonFromJSON, endReasonToNumber, Lease, LeaseState, PastTenure } from "./lease.js";
+import { Outcome, Slot } from "./job.js";
+import { Action, EndReason, endReasonFromJSON, endReasonToNumber, Lease, LeaseState, PastTenure } from "./lease.js";
 import { Operation, OperationResult } from "./operation.js";
 
 export const protobufPackage = "leased.v1";
@@ -100,6 +101,11 @@ export enum EventType {
    * changes. After two missed heartbeats, resume on another instance.
    */
   HEARTBEAT = "EVENT_TYPE_HEARTBEAT",
+  /**
+   * REPORTED - The holder of state.previous reported its outcome after the tenure had ended. Once
+   * there is a successor, such an outcome shows only in History.
+   */
+  REPORTED = "EVENT_TYPE_REPORTED",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -135,6 +141,9 @@ export function eventTypeFromJSON(object: any): EventType {
     case 9:
     case "EVENT_TYPE_HEARTBEAT":
       return EventType.HEARTBEAT;
+    case 10:
+    case "EVENT_TYPE_REPORTED":
+      return EventType.REPORTED;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -164,6 +173,8 @@ export function eventTypeToNumber(object: EventType): number {
       return 8;
     case EventType.HEARTBEAT:
       return 9;
+    case EventType.REPORTED:
+      return 10;
     case EventType.UNRECOGNIZED:
     default:
       return -1;
@@ -216,10 +227,30 @@ export interface AcquireRequest {
    * Needs a request_id.
    */
   nonce: string;
+  /**
+   * Makes the run one of a schedule: ordered, limited in its tries, and missed if it
+   * does not happen. Needs a job_key. Acquire SKIPS it on an older instance and before
+   * `leased upgrade`, and goes by the job key alone; Lease.slot is then unset. That
+   * suits "once per day", which holds without it. A caller that promises order, a number
+   * of tries or an alarm sends the request through AcquireSlot. A retry's slot is not
+   * compared with the first.
+   */
+  slot: Slot | undefined;
 }
 
 /** AcquireResponse holds the granted tenure. */
 export interface AcquireResponse {
+  lease: Lease | undefined;
+}
+
+/** AcquireSlotRequest asks for a tenure of a slot. */
+export interface AcquireSlotRequest {
+  /** Its slot is required. Errors name its fields without a prefix. */
+  acquire: AcquireRequest | undefined;
+}
+
+/** AcquireSlotResponse holds the granted tenure. */
+export interface AcquireSlotResponse {
   lease: Lease | undefined;
 }
 
@@ -245,6 +276,13 @@ export interface ReleaseRequest {
    * ended without completing it, and with INVALID_FIELD if it has none.
    */
   completeJob: boolean;
+  /**
+   * How the work ended. Send it even after the lease is lost: a tenure that was revoked
+   * or has expired keeps the first outcome reported while its history lasts, also if the
+   * call then fails for complete_job. An older instance skips it, as does any before
+   * `leased upgrade`.
+   */
+  outcome: Outcome | undefined;
 }
 
 /** ReleaseResponse means that the tenure is not current. */
@@ -366,6 +404,21 @@ export interface ListResponse {
   nextPageToken: string;
 }
 
+/** ListJobsRequest asks for one page of scheduled jobs. Its fields are those of ListRequest. */
+export interface ListJobsRequest {
+  prefix: string;
+  pageToken: string;
+  pageSize: number;
+}
+
+/** ListJobsResponse is one page, read at one moment. */
+export interface ListJobsResponse {
+  /** Each has its job set. The rest says what may be keeping the job from running. */
+  states: LeaseState[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
 /** HistoryRequest asks for one page of a name's past tenures. */
 export interface HistoryRequest {
   name: string;
@@ -375,11 +428,20 @@ export interface HistoryRequest {
   pageSize: number;
 }
 
-/** HistoryResponse is one page. Tenures are kept for the service's history retention. */
+/**
+ * HistoryResponse is one page: a stretch of the name's history with at most page_size
+ * tenures and page_size actions, so either list can be short and still be followed by
+ * more. Both are kept for the service's history retention.
+ */
 export interface HistoryResponse {
   tenures: PastTenure[];
   /** Empty on the last page. */
   nextPageToken: string;
+  /**
+   * Newest first. In one list with the tenures, an action goes before those of its
+   * generation and below.
+   */
+  actions: Action[];
 }
 
 function createBaseAcquireRequest(): AcquireRequest {
@@ -393,6 +455,7 @@ function createBaseAcquireRequest(): AcquireRequest {
     lockDelay: undefined,
     jobKey: "",
     nonce: "",
+    slot: undefined,
   };
 }
 
@@ -424,6 +487,9 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
     }
     if (message.nonce !== "") {
       writer.uint32(74).string(message.nonce);
+    }
+    if (message.slot !== undefined) {
+      Slot.encode(message.slot, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -513,6 +579,14 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
             message.nonce = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.slot = Slot.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -541,6 +615,7 @@ export const AcquireRequest: MessageFns<AcquireRequest> = {
       : undefined;
     message.jobKey = object.jobKey ?? "";
     message.nonce = object.nonce ?? "";
+    message.slot = (object.slot !== undefined && object.slot !== null) ? Slot.fromPartial(object.slot) : undefined;
     return message;
   },
 };
@@ -595,6 +670,118 @@ export const AcquireResponse: MessageFns<AcquireResponse> = {
   },
   fromPartial<I extends Exact<DeepPartial<AcquireResponse>, I>>(object: I): AcquireResponse {
     const message = createBaseAcquireResponse();
+    message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
+    return message;
+  },
+};
+
+function createBaseAcquireSlotRequest(): AcquireSlotRequest {
+  return { acquire: undefined };
+}
+
+export const AcquireSlotRequest: MessageFns<AcquireSlotRequest> = {
+  encode(message: AcquireSlotRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.acquire !== undefined) {
+      AcquireRequest.encode(message.acquire, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireSlotRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireSlotRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.acquire = AcquireRequest.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireSlotRequest>, I>>(base?: I): AcquireSlotRequest {
+    return AcquireSlotRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireSlotRequest>, I>>(object: I): AcquireSlotRequest {
+    const message = createBaseAcquireSlotRequest();
+    message.acquire = (object.acquire !== undefined && object.acquire !== null)
+      ? AcquireRequest.fromPartial(object.acquire)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseAcquireSlotResponse(): AcquireSlotResponse {
+  return { lease: undefined };
+}
+
+export const AcquireSlotResponse: MessageFns<AcquireSlotResponse> = {
+  encode(message: AcquireSlotResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.lease !== undefined) {
+      Lease.encode(message.lease, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireSlotResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireSlotResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lease = Lease.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireSlotResponse>, I>>(base?: I): AcquireSlotResponse {
+    return AcquireSlotResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireSlotResponse>, I>>(object: I): AcquireSlotResponse {
+    const message = createBaseAcquireSlotResponse();
     message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
     return message;
   },
@@ -740,7 +927,7 @@ export const RenewResponse: MessageFns<RenewResponse> = {
 };
 
 function createBaseReleaseRequest(): ReleaseRequest {
-  return { name: "", generation: 0n, completeJob: false };
+  return { name: "", generation: 0n, completeJob: false, outcome: undefined };
 }
 
 export const ReleaseRequest: MessageFns<ReleaseRequest> = {
@@ -756,6 +943,9 @@ export const ReleaseRequest: MessageFns<ReleaseRequest> = {
     }
     if (message.completeJob !== false) {
       writer.uint32(24).bool(message.completeJob);
+    }
+    if (message.outcome !== undefined) {
+      Outcome.encode(message.outcome, writer.uint32(34).fork()).join();
     }
     return writer;
   },
@@ -797,6 +987,14 @@ export const ReleaseRequest: MessageFns<ReleaseRequest> = {
             message.completeJob = reader.bool();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.outcome = Outcome.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -819,6 +1017,9 @@ export const ReleaseRequest: MessageFns<ReleaseRequest> = {
       ? BigInt(object.generation)
       : 0n;
     message.completeJob = object.completeJob ?? false;
+    message.outcome = (object.outcome !== undefined && object.outcome !== null)
+      ? Outcome.fromPartial(object.outcome)
+      : undefined;
     return message;
   },
 };
@@ -1761,6 +1962,152 @@ export const ListResponse: MessageFns<ListResponse> = {
   },
 };
 
+function createBaseListJobsRequest(): ListJobsRequest {
+  return { prefix: "", pageToken: "", pageSize: 0 };
+}
+
+export const ListJobsRequest: MessageFns<ListJobsRequest> = {
+  encode(message: ListJobsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.prefix !== "") {
+      writer.uint32(10).string(message.prefix);
+    }
+    if (message.pageToken !== "") {
+      writer.uint32(18).string(message.pageToken);
+    }
+    if (message.pageSize !== 0) {
+      writer.uint32(24).int32(message.pageSize);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListJobsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListJobsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.prefix = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.pageToken = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.pageSize = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<ListJobsRequest>, I>>(base?: I): ListJobsRequest {
+    return ListJobsRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<ListJobsRequest>, I>>(object: I): ListJobsRequest {
+    const message = createBaseListJobsRequest();
+    message.prefix = object.prefix ?? "";
+    message.pageToken = object.pageToken ?? "";
+    message.pageSize = object.pageSize ?? 0;
+    return message;
+  },
+};
+
+function createBaseListJobsResponse(): ListJobsResponse {
+  return { states: [], nextPageToken: "" };
+}
+
+export const ListJobsResponse: MessageFns<ListJobsResponse> = {
+  encode(message: ListJobsResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.states) {
+      LeaseState.encode(v!, writer.uint32(10).fork()).join();
+    }
+    if (message.nextPageToken !== "") {
+      writer.uint32(18).string(message.nextPageToken);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListJobsResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListJobsResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.states.push(LeaseState.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.nextPageToken = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<ListJobsResponse>, I>>(base?: I): ListJobsResponse {
+    return ListJobsResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<ListJobsResponse>, I>>(object: I): ListJobsResponse {
+    const message = createBaseListJobsResponse();
+    message.states = object.states?.map((e) => LeaseState.fromPartial(e)) || [];
+    message.nextPageToken = object.nextPageToken ?? "";
+    return message;
+  },
+};
+
 function createBaseHistoryRequest(): HistoryRequest {
   return { name: "", pageToken: "", pageSize: 0 };
 }
@@ -1841,7 +2188,7 @@ export const HistoryRequest: MessageFns<HistoryRequest> = {
 };
 
 function createBaseHistoryResponse(): HistoryResponse {
-  return { tenures: [], nextPageToken: "" };
+  return { tenures: [], nextPageToken: "", actions: [] };
 }
 
 export const HistoryResponse: MessageFns<HistoryResponse> = {
@@ -1851,6 +2198,9 @@ export const HistoryResponse: MessageFns<HistoryResponse> = {
     }
     if (message.nextPageToken !== "") {
       writer.uint32(18).string(message.nextPageToken);
+    }
+    for (const v of message.actions) {
+      Action.encode(v!, writer.uint32(26).fork()).join();
     }
     return writer;
   },
@@ -1884,6 +2234,14 @@ export const HistoryResponse: MessageFns<HistoryResponse> = {
             message.nextPageToken = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.actions.push(Action.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1903,6 +2261,7 @@ export const HistoryResponse: MessageFns<HistoryResponse> = {
     const message = createBaseHistoryResponse();
     message.tenures = object.tenures?.map((e) => PastTenure.fromPartial(e)) || [];
     message.nextPageToken = object.nextPageToken ?? "";
+    message.actions = object.actions?.map((e) => Action.fromPartial(e)) || [];
     return message;
   },
 };
@@ -1922,7 +2281,7 @@ export const LeaseServiceService = {
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
    * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST.
+   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire: {
     path: "/leased.v1.LeaseService/Acquire" as const,
@@ -1932,6 +2291,21 @@ export const LeaseServiceService = {
     requestDeserialize: (value: Buffer): AcquireRequest => AcquireRequest.decode(value),
     responseSerialize: (value: AcquireResponse): Buffer => Buffer.from(AcquireResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): AcquireResponse => AcquireResponse.decode(value),
+  },
+  /**
+   * AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+   * would skip the slot and grant a plain lease, this grants nothing: an older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSlot: {
+    path: "/leased.v1.LeaseService/AcquireSlot" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: AcquireSlotRequest): Buffer => Buffer.from(AcquireSlotRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): AcquireSlotRequest => AcquireSlotRequest.decode(value),
+    responseSerialize: (value: AcquireSlotResponse): Buffer => Buffer.from(AcquireSlotResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): AcquireSlotResponse => AcquireSlotResponse.decode(value),
   },
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -2033,7 +2407,20 @@ export const LeaseServiceService = {
     responseSerialize: (value: ListResponse): Buffer => Buffer.from(ListResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): ListResponse => ListResponse.decode(value),
   },
-  /** History returns a name's past tenures, newest first. Needs read. */
+  /**
+   * ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+   * before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+   */
+  listJobs: {
+    path: "/leased.v1.LeaseService/ListJobs" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ListJobsRequest): Buffer => Buffer.from(ListJobsRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ListJobsRequest => ListJobsRequest.decode(value),
+    responseSerialize: (value: ListJobsResponse): Buffer => Buffer.from(ListJobsResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ListJobsResponse => ListJobsResponse.decode(value),
+  },
+  /** History returns a name's past tenures and operators' actions, newest first. Needs read. */
   history: {
     path: "/leased.v1.LeaseService/History" as const,
     requestStream: false as const,
@@ -2050,9 +2437,16 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
    * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST.
+   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire: handleUnaryCall<AcquireRequest, AcquireResponse>;
+  /**
+   * AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+   * would skip the slot and grant a plain lease, this grants nothing: an older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSlot: handleUnaryCall<AcquireSlotRequest, AcquireSlotResponse>;
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
    * committed, and then fails with LEASE_LOST. Needs hold.
@@ -2089,7 +2483,12 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
   get: handleUnaryCall<GetRequest, GetResponse>;
   /** List returns the stored leases that the caller may read, in name order. */
   list: handleUnaryCall<ListRequest, ListResponse>;
-  /** History returns a name's past tenures, newest first. Needs read. */
+  /**
+   * ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+   * before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+   */
+  listJobs: handleUnaryCall<ListJobsRequest, ListJobsResponse>;
+  /** History returns a name's past tenures and operators' actions, newest first. Needs read. */
   history: handleUnaryCall<HistoryRequest, HistoryResponse>;
 }
 
@@ -2098,7 +2497,7 @@ export interface LeaseServiceClient extends Client {
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
    * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST.
+   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire(
     request: AcquireRequest,
@@ -2114,6 +2513,27 @@ export interface LeaseServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: AcquireResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
+   * would skip the slot and grant a plain lease, this grants nothing: an older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSlot(
+    request: AcquireSlotRequest,
+    callback: (error: ServiceError | null, response: AcquireSlotResponse) => void,
+  ): ClientUnaryCall;
+  acquireSlot(
+    request: AcquireSlotRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: AcquireSlotResponse) => void,
+  ): ClientUnaryCall;
+  acquireSlot(
+    request: AcquireSlotRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: AcquireSlotResponse) => void,
   ): ClientUnaryCall;
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -2248,7 +2668,26 @@ export interface LeaseServiceClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: ListResponse) => void,
   ): ClientUnaryCall;
-  /** History returns a name's past tenures, newest first. Needs read. */
+  /**
+   * ListJobs is List for the leases that have a scheduled job. Fails with UPGRADE_NEEDED
+   * before `leased upgrade`, and with the code UNIMPLEMENTED on an older instance.
+   */
+  listJobs(
+    request: ListJobsRequest,
+    callback: (error: ServiceError | null, response: ListJobsResponse) => void,
+  ): ClientUnaryCall;
+  listJobs(
+    request: ListJobsRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ListJobsResponse) => void,
+  ): ClientUnaryCall;
+  listJobs(
+    request: ListJobsRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ListJobsResponse) => void,
+  ): ClientUnaryCall;
+  /** History returns a name's past tenures and operators' actions, newest first. Needs read. */
   history(
     request: HistoryRequest,
     callback: (error: ServiceError | null, response: HistoryResponse) => void,
