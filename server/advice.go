@@ -23,8 +23,10 @@ func adviseUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next
 
 func advice(request any) string {
 	switch request := request.(type) {
-	case *leasedv1.GetRequest, *leasedv1.ListRequest, *leasedv1.HistoryRequest, *leasedv1.CheckRequest:
+	case *leasedv1.GetRequest, *leasedv1.ListRequest, *leasedv1.ListJobsRequest, *leasedv1.HistoryRequest, *leasedv1.CheckRequest:
 		return ""
+	case *leasedv1.AcquireSlotRequest:
+		return advice(request.GetAcquire())
 	case interface{ GetRequestId() string }:
 		if request.GetRequestId() != "" {
 			return "; the outcome is unknown, so only a copy with the same request_id is safe to send, to any instance"

@@ -30,6 +30,7 @@ type need struct {
 func needOf(method string) (needed need, listed bool) {
 	switch method {
 	case leasedv1.LeaseService_Acquire_FullMethodName,
+		leasedv1.LeaseService_AcquireSlot_FullMethodName,
 		leasedv1.LeaseService_Renew_FullMethodName,
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true
@@ -40,12 +41,14 @@ func needOf(method string) (needed need, listed bool) {
 		leasedv1.LeaseService_Check_FullMethodName,
 		leasedv1.LeaseService_Get_FullMethodName,
 		leasedv1.LeaseService_List_FullMethodName,
+		leasedv1.LeaseService_ListJobs_FullMethodName,
 		leasedv1.LeaseService_History_FullMethodName:
 		return need{permission: access.Read}, true
 	case leasedv1.AdminService_Revoke_FullMethodName,
 		leasedv1.AdminService_Disable_FullMethodName,
 		leasedv1.AdminService_Enable_FullMethodName,
 		leasedv1.AdminService_ForgetJob_FullMethodName,
+		leasedv1.AdminService_RetireJob_FullMethodName,
 		leasedv1.AdminService_Purge_FullMethodName:
 		return need{permission: access.Admin}, true
 	case reflectionv1.ServerReflection_ServerReflectionInfo_FullMethodName,
@@ -112,6 +115,9 @@ func authorize(ctx context.Context, method string, request any) error {
 		return nil
 	}
 
+	if wrapper, ok := request.(*leasedv1.AcquireSlotRequest); ok {
+		request = wrapper.GetAcquire()
+	}
 	var name string
 	if request, ok := request.(named); ok {
 		name = request.GetName()

@@ -59,7 +59,8 @@ type Config struct {
 	// TracerProvider and MeterProvider receive telemetry. Nil records none.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
-	// MetricsHandler, if set, answers /metrics.
+	// MetricsHandler, if set, answers /metrics. The instance adds each job's series to
+	// its answer, which must then be in Prometheus's text format.
 	MetricsHandler http.Handler
 
 	// OnReady, if set, is called once the instance answers calls, with the

@@ -18,7 +18,7 @@ func (i *instance) newHTTPServer() *http.Server {
 	guarded := http.NewServeMux()
 	guarded.Handle("/", statuspage.New(pageSource{i.service}))
 	if i.config.MetricsHandler != nil {
-		guarded.Handle("GET /metrics", i.config.MetricsHandler)
+		guarded.Handle("GET /metrics", i.jobs.after(i.config.MetricsHandler))
 	}
 
 	// Only the probes are open. Whatever else is asked for, known or not, passes the guard first.

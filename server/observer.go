@@ -126,10 +126,13 @@ func adminFields(request, reply any) []any {
 	case *leasedv1.DisableRequest:
 		return []any{"lease", clip(request.GetName()), "reason", clip(request.GetReason())}
 	case *leasedv1.EnableRequest:
-		return []any{"lease", clip(request.GetName())}
+		return []any{"lease", clip(request.GetName()), "reason", clip(request.GetReason())}
 	case *leasedv1.ForgetJobRequest:
 		result, _ := reply.(*leasedv1.ForgetJobResponse)
-		return []any{"lease", clip(request.GetName()), "job_key", clip(request.GetJobKey()), "forgotten", result.GetForgotten()}
+		return []any{"lease", clip(request.GetName()), "job_key", clip(request.GetJobKey()), "reason", clip(request.GetReason()), "forgotten", result.GetForgotten()}
+	case *leasedv1.RetireJobRequest:
+		result, _ := reply.(*leasedv1.RetireJobResponse)
+		return []any{"lease", clip(request.GetName()), "reason", clip(request.GetReason()), "retired", result.GetRetired()}
 	case *leasedv1.PurgeRequest:
 		result, _ := reply.(*leasedv1.PurgeResponse)
 		return []any{"prefix", clip(request.GetPrefix()), "idle", request.GetIdle().AsDuration().String(), "purged", result.GetPurged()}

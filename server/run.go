@@ -78,7 +78,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer service.close()
 
-	running := &instance{config: config, service: service, gate: gate, readiness: newReadiness()}
+	running := &instance{config: config, service: service, gate: gate, readiness: newReadiness(), jobs: &jobMetrics{service: service}}
 	if gatewayListener != nil {
 		if running.gateway, err = running.openGateway(ctx, reads); err != nil {
 			if ctx.Err() != nil {
@@ -98,6 +98,7 @@ type instance struct {
 	gate      *access.Gate
 	readiness *readiness
 	observer  *observer
+	jobs      *jobMetrics
 	// gateway is nil if the instance has none.
 	gateway *gateway.Gateway
 }
@@ -109,7 +110,7 @@ func (i *instance) serve(ctx context.Context, grpcListener, httpListener, gatewa
 		return fmt.Errorf("creating metrics: %w", err)
 	}
 	i.observer = newObserver(i.config.Logger, methods)
-	if err := i.publishMetrics(meter); err != nil {
+	if err := errors.Join(i.publishMetrics(meter), i.jobs.publish(meter)); err != nil {
 		return fmt.Errorf("creating metrics: %w", err)
 	}
 

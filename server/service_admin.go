@@ -32,7 +32,7 @@ func (s *service) Disable(ctx context.Context, request *leasedv1.DisableRequest)
 	if err := wire.CheckReason(request.GetReason()); err != nil {
 		return nil, err
 	}
-	state, err := s.stateAfter(ctx, request.GetName(), lease.Disable{Reason: request.GetReason()})
+	state, err := s.stateAfter(ctx, request.GetName(), lease.Disable{Reason: request.GetReason(), By: actor(ctx)})
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,10 @@ func (s *service) Disable(ctx context.Context, request *leasedv1.DisableRequest)
 }
 
 func (s *service) Enable(ctx context.Context, request *leasedv1.EnableRequest) (*leasedv1.EnableResponse, error) {
-	state, err := s.stateAfter(ctx, request.GetName(), lease.Enable{})
+	if err := wire.CheckReason(request.GetReason()); err != nil {
+		return nil, err
+	}
+	state, err := s.stateAfter(ctx, request.GetName(), lease.Enable{Reason: request.GetReason(), By: actor(ctx)})
 	if err != nil {
 		return nil, err
 	}
@@ -48,17 +51,28 @@ func (s *service) Enable(ctx context.Context, request *leasedv1.EnableRequest) (
 }
 
 func (s *service) ForgetJob(ctx context.Context, request *leasedv1.ForgetJobRequest) (*leasedv1.ForgetJobResponse, error) {
-	if err := cmp.Or(wire.CheckName(request.GetName()), wire.CheckLabel("job_key", request.GetJobKey())); err != nil {
+	if err := cmp.Or(wire.CheckName(request.GetName()), wire.CheckLabel("job_key", request.GetJobKey()), wire.CheckReason(request.GetReason())); err != nil {
 		return nil, err
 	}
 	if request.GetJobKey() == "" {
 		return nil, wire.InvalidField("job_key", "is required")
 	}
-	forgotten, err := s.store.ForgetJob(ctx, request.GetName(), request.GetJobKey())
+	outcome, err := s.leases.Do(ctx, request.GetName(), lease.ForgetJob{JobKey: request.GetJobKey(), Reason: request.GetReason(), By: actor(ctx)})
 	if err != nil {
-		return nil, s.storeError(ctx, err)
+		return nil, err
 	}
-	return &leasedv1.ForgetJobResponse{Forgotten: forgotten}, nil
+	return &leasedv1.ForgetJobResponse{Forgotten: outcome.Found}, nil
+}
+
+func (s *service) RetireJob(ctx context.Context, request *leasedv1.RetireJobRequest) (*leasedv1.RetireJobResponse, error) {
+	if err := cmp.Or(wire.CheckName(request.GetName()), wire.CheckReason(request.GetReason())); err != nil {
+		return nil, err
+	}
+	outcome, err := s.leases.Do(ctx, request.GetName(), lease.RetireJob{Reason: request.GetReason(), By: actor(ctx)})
+	if err != nil {
+		return nil, err
+	}
+	return &leasedv1.RetireJobResponse{Retired: outcome.Found}, nil
 }
 
 func (s *service) Purge(ctx context.Context, request *leasedv1.PurgeRequest) (*leasedv1.PurgeResponse, error) {

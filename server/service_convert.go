@@ -31,6 +31,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 func leaseMessage(name string, tenure *lease.Tenure) *leasedv1.Lease {
 	message := &leasedv1.Lease{
 		Name: name, Holder: tenure.Holder, Generation: tenure.Generation, Value: tenure.Value, JobKey: tenure.JobKey,
+		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try,
 		Ttl:        durationpb.New(tenure.TTL),
 		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.TTL)),
 		RenewAfter: durationpb.New(wire.RenewAfter(tenure.TTL)), ValidFor: durationpb.New(wire.ValidFor(tenure.TTL)),
@@ -50,6 +51,7 @@ func pastMessage(name string, tenure *lease.Tenure) *leasedv1.PastTenure {
 		Lease: leaseMessage(name, tenure), Principal: tenure.Principal, Peer: tenure.Peer,
 		EndedAt: timestamp(tenure.EndedAt), EndReason: endReason(tenure.EndReason), EndedBy: tenure.EndedBy,
 		RevokeReason: tenure.RevokeReason, JobCompleted: tenure.JobCompleted,
+		Outcome: outcomeMessage(tenure.Report), Duration: durationpb.New(tenure.Duration()),
 	}
 }
 
@@ -89,7 +91,16 @@ func timedStateMessage(state *lease.State, timeLeft time.Duration) *leasedv1.Lea
 	if state.Phase != lease.Free {
 		message.TimeLeft = durationpb.New(timeLeft)
 	}
-	for _, ban := range state.BansAt(time.Now()) {
+	switch state.Phase {
+	case lease.Stopping:
+		message.Delay = leasedv1.Delay_DELAY_HOLDER_STOPPING
+	case lease.Delayed:
+		message.Delay = leasedv1.Delay_DELAY_LOCK_DELAY
+	case lease.Free, lease.Held:
+	}
+	now := time.Now()
+	message.Job = jobMessage(state.Name, state.Schedule, now)
+	for _, ban := range state.BansAt(now) {
 		message.Bans = append(message.Bans, &leasedv1.Ban{Holder: ban.Holder, Reason: ban.Reason, Until: timestamp(ban.Until)})
 	}
 	return message
@@ -121,6 +132,8 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 	case lease.CauseJobCompleted:
 		return wire.Errorf(wire.JobCompleted, "%q completed the job at %s", refusal.Holder, at).
 			With("holder", refusal.Holder).With("generation", refusal.Generation).With("completed_at", at)
+	case lease.CauseAhead, lease.CauseSuperseded, lease.CauseExhausted, lease.CauseBackoff:
+		return slotError(refusal)
 	case lease.CauseNoJob:
 		return wire.NoJob()
 	case lease.CauseIDReused:

@@ -15,13 +15,22 @@ import (
 )
 
 func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {
+	granted, err := s.acquire(ctx, request, s.keepsJobs())
+	if err != nil {
+		return nil, err
+	}
+	return &leasedv1.AcquireResponse{Lease: granted}, nil
+}
+
+func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest, keepSlot bool) (*leasedv1.Lease, error) {
+	slot, slotErr := parseSlot(request)
 	ttl, ttlErr := duration("ttl", request.GetTtl(), wire.DefaultTTL, wire.MinTTL, wire.MaxTTL)
 	wait, waitErr := duration("wait", request.GetWait(), 0, 0, math.MaxInt64)
 	delay, delayErr := duration("lock_delay", request.GetLockDelay(), 0, 0, wire.MaxLockDelay)
 	if err := cmp.Or(
 		wire.CheckName(request.GetName()), wire.CheckLabel("holder", request.GetHolder()), ttlErr, waitErr,
 		wire.CheckLabel("request_id", request.GetRequestId()), wire.CheckValue(request.GetValue()), delayErr,
-		wire.CheckLabel("job_key", request.GetJobKey()), checkNonce(request),
+		wire.CheckLabel("job_key", request.GetJobKey()), checkNonce(request), slotErr,
 	); err != nil {
 		return nil, err
 	}
@@ -30,6 +39,9 @@ func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest)
 		Key:    lease.RequestKey(request.GetRequestId(), request.GetNonce()),
 		Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
 		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay,
+	}
+	if keepSlot {
+		acquire.Slot = slot
 	}
 	if acquire.Key != "" {
 		acquire.Digest = acquireDigest(&acquire)
@@ -41,7 +53,7 @@ func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest)
 	if err != nil {
 		return nil, err
 	}
-	return &leasedv1.AcquireResponse{Lease: leaseMessage(request.GetName(), &outcome.Tenure)}, nil
+	return leaseMessage(request.GetName(), &outcome.Tenure), nil
 }
 
 func checkNonce(request *leasedv1.AcquireRequest) error {
@@ -52,7 +64,8 @@ func checkNonce(request *leasedv1.AcquireRequest) error {
 }
 
 // acquireDigest covers what a retry must repeat. It is stored, so it must not
-// change between releases. The labels hold no zero byte.
+// change between releases. It leaves out the slot, which an older instance would not see. The
+// labels hold no zero byte.
 func acquireDigest(request *lease.Acquire) []byte {
 	const digestBytes = 16
 	fields := binary.BigEndian.AppendUint64(append(make([]byte, 0, 128), "acquire"...), uint64(request.TTL))
@@ -76,10 +89,14 @@ func (s *service) Renew(ctx context.Context, request *leasedv1.RenewRequest) (*l
 }
 
 func (s *service) Release(ctx context.Context, request *leasedv1.ReleaseRequest) (*leasedv1.ReleaseResponse, error) {
-	if err := checkTenure(request); err != nil {
+	report, err := parseOutcome(request.GetOutcome())
+	if err = cmp.Or(checkTenure(request), err); err != nil {
 		return nil, err
 	}
 	release := lease.Release{Generation: request.GetGeneration(), CompleteJob: request.GetCompleteJob(), By: actor(ctx)}
+	if s.keepsJobs() {
+		release.Report = report
+	}
 	outcome, err := refused(s.leases.Do(ctx, request.GetName(), release))
 	if err != nil {
 		return nil, err

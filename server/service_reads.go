@@ -3,8 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"math"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -40,69 +38,58 @@ func (s *service) stateAfter(ctx context.Context, name string, command lease.Com
 }
 
 func (s *service) List(ctx context.Context, request *leasedv1.ListRequest) (*leasedv1.ListResponse, error) {
+	states, next, err := s.list(ctx, request, store.Scan{ActiveOnly: request.GetActiveOnly()})
+	if err != nil {
+		return nil, err
+	}
+	return &leasedv1.ListResponse{States: states, NextPageToken: next}, nil
+}
+
+type (
+	paged interface {
+		GetPageSize() int32
+		GetPageToken() string
+	}
+	listRequest interface {
+		paged
+		prefixed
+	}
+)
+
+// list reads one page of a scan, under the request's prefix.
+func (s *service) list(ctx context.Context, request listRequest, scan store.Scan) (states []*leasedv1.LeaseState, nextToken string, err error) {
 	size, after, err := page(wire.ListPage, request)
 	if err = cmp.Or(wire.CheckLabel("prefix", request.GetPrefix()), err); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	at, err := s.store.Now(ctx)
 	if err != nil {
-		return nil, s.storeError(ctx, err)
+		return nil, "", s.storeError(ctx, err)
 	}
-	caller, response, bytes := access.FromContext(ctx), &leasedv1.ListResponse{}, 0
-	scan := store.Scan{Selection: store.Selection{Prefix: request.GetPrefix()}, After: string(after), ActiveOnly: request.GetActiveOnly()}
+	scan.Prefix = request.GetPrefix()
+	scan.After = string(after)
+	caller := access.FromContext(ctx)
+	bytes := 0
 	for state, err := range s.store.Leases(ctx, at, scan) {
 		if err != nil {
-			return nil, s.storeError(ctx, err)
+			return nil, "", s.storeError(ctx, err)
 		}
 		if !caller.May(access.Read, state.Name) {
 			continue
 		}
-		if count := len(response.States); count == size || bytes > maxPageBytes {
+		if count := len(states); count == size || bytes > maxPageBytes {
 			// The token holds a name, so it must be one that the caller has seen.
-			response.NextPageToken = wire.Seal(wire.ListPage, []byte(response.States[count-1].GetName()))
-			break
+			return states, wire.Seal(wire.ListPage, []byte(states[count-1].GetName())), nil
 		}
 		message := timedStateMessage(&state, s.leases.TimeLeft(&state))
-		response.States, bytes = append(response.States, message), bytes+proto.Size(message)
+		states = append(states, message)
+		bytes += proto.Size(message)
 	}
-	return response, nil
-}
-
-func (s *service) History(ctx context.Context, request *leasedv1.HistoryRequest) (*leasedv1.HistoryResponse, error) {
-	size, token, err := page(wire.HistoryPage, request)
-	if err = cmp.Or(wire.CheckName(request.GetName()), err); err != nil {
-		return nil, err
-	}
-	below := int64(math.MaxInt64)
-	if token != nil {
-		if _, err := binary.Decode(token, binary.BigEndian, &below); err != nil {
-			return nil, wire.HistoryPage.Invalid()
-		}
-	}
-	at, err := s.store.Now(ctx)
-	if err != nil {
-		return nil, s.storeError(ctx, err)
-	}
-	tenures, err := s.store.History(ctx, at, request.GetName(), below, size+1)
-	if err != nil {
-		return nil, s.storeError(ctx, err)
-	}
-	response := &leasedv1.HistoryResponse{}
-	if len(tenures) > size {
-		tenures = tenures[:size]
-		response.NextPageToken = wire.Seal(wire.HistoryPage, binary.BigEndian.AppendUint64(nil, uint64(tenures[size-1].Generation)))
-	}
-	for i := range tenures {
-		response.Tenures = append(response.Tenures, pastMessage(request.GetName(), &tenures[i]))
-	}
-	return response, nil
+	return states, "", nil
 }
 
 // page returns a request's page size, and its token's content or nil.
-func page(kind wire.TokenKind, request interface {
-	GetPageSize() int32
-	GetPageToken() string
-}) (size int, token []byte, err error) {
+func page(kind wire.TokenKind, request paged) (size int, token []byte, err error) {
 	size = cmp.Or(int(request.GetPageSize()), wire.DefaultPageSize)
 	if size < 0 || size > wire.MaxPageSize {
 		return 0, nil, wire.InvalidField("page_size", "must be from 1 to %d, not %d", wire.MaxPageSize, size)

@@ -22,4 +22,6 @@ type Scan struct {
 	After string
 	// ActiveOnly leaves out leases that are idle and enabled, and have no ban in force.
 	ActiveOnly bool
+	// JobsOnly leaves out leases without a Schedule, and costs nothing for them. It needs Format2.
+	JobsOnly bool
 }

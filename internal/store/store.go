@@ -80,9 +80,9 @@ type Store interface {
 	Leases(ctx context.Context, at Time, scan Scan) iter.Seq2[lease.State, error]
 	// History returns up to limit of a name's past tenures below a generation, newest first.
 	History(ctx context.Context, at Time, name string, below int64, limit int) ([]lease.Tenure, error)
+	// Actions returns up to limit of the actions on a name before a position, newest first.
+	Actions(ctx context.Context, at Time, name string, below lease.Position, limit int) ([]lease.Action, error)
 
-	// ForgetJob removes a completed job key, and reports whether there was one.
-	ForgetJob(ctx context.Context, name, jobKey string) (bool, error)
 	// Purge removes the idle leases under a prefix that allow accepts. It returns
 	// how many it has removed, even with an error.
 	Purge(ctx context.Context, prefix string, idle time.Duration, allow func(name string) bool) (int64, error)

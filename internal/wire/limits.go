@@ -16,6 +16,10 @@ const (
 	MaxLockDelay = time.Minute
 	MaxBan       = 30 * 24 * time.Hour
 
+	MaxOverdueAfter = 366 * 24 * time.Hour
+	MaxBackoff      = 24 * time.Hour
+
+	MaxSignalBytes = 32
 	MaxLabelBytes  = 256
 	MaxReasonBytes = 1024
 	MaxValueBytes  = 4 << 10

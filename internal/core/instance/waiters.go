@@ -40,8 +40,8 @@ func (m *Machine) settle(e *entry, c *Command, outcome lease.Outcome) {
 }
 
 // wake applies again the parked requests that the entry's state concerns: the one
-// with the offer, any whose place has gone or been passed over, and any whose
-// job the previous state's tenure may have completed.
+// with the offer, any whose place has gone or been passed over, any whose slot has
+// been superseded, and any whose job the previous state's tenure was a try of.
 func (m *Machine) wake(e *entry, previous *lease.State) {
 	if len(e.parked) == 0 {
 		return
@@ -57,7 +57,7 @@ func (m *Machine) wake(e *entry, previous *lease.State) {
 	e.parked = slices.DeleteFunc(e.parked, func(c *Command) bool {
 		request := c.acquire()
 		offered := e.offer.seen == place{request.Key, m.instance}
-		concerned := offered || !present[request.Key] || endedJob != "" && request.JobKey == endedJob
+		concerned := offered || !present[request.Key] || endedJob != "" && request.JobKey == endedJob || e.state.Schedule.Supersedes(request.Slot)
 		if concerned {
 			m.enqueue(e, c)
 		}

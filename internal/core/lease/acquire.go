@@ -21,6 +21,8 @@ type Acquire struct {
 
 	Holder, Value, JobKey, Principal, Peer string
 	TTL, LockDelay                         time.Duration
+	// Slot, if set, needs a JobKey.
+	Slot *Slot
 }
 
 func (a Acquire) apply(c *Change) Outcome {
@@ -86,7 +88,13 @@ func (a Acquire) record(c *Change, outcome Outcome) Outcome {
 
 // barred gives the refusals that waiting does not cure.
 func (a Acquire) barred(c *Change) *Refusal {
+	if a.Slot != nil && a.Slot.earliest().After(c.Now) {
+		return &Refusal{Cause: CauseAhead, TimeLeft: a.Slot.earliest().Sub(c.Now), At: c.Now}
+	}
 	if job := c.job(a.JobKey); job != nil {
+		if a.Slot != nil {
+			c.noteCompleted(a.Slot, job)
+		}
 		return &Refusal{Cause: CauseJobCompleted, Holder: job.Holder, Generation: job.Generation, At: job.CompletedAt}
 	}
 	for _, ban := range c.State.BansAt(c.Now) {
@@ -94,7 +102,7 @@ func (a Acquire) barred(c *Change) *Refusal {
 			return &Refusal{Cause: CauseBanned, Holder: ban.Holder, Reason: ban.Reason, At: ban.Until}
 		}
 	}
-	return nil
+	return a.slotBarred(c)
 }
 
 func (a Acquire) inTurn(c *Change, place int) bool {
@@ -116,6 +124,10 @@ func (a Acquire) grant(c *Change) Tenure {
 		Generation: state.Generation, Holder: a.Holder, Value: a.Value, JobKey: a.JobKey,
 		Principal: a.Principal, Peer: a.Peer, TTL: a.TTL, LockDelay: a.LockDelay,
 		AcquiredAt: c.Now, RenewedAt: c.Now,
+	}
+	if a.Slot != nil {
+		state.Tenure.Slot = a.Slot
+		state.Tenure.Try = c.beginTry(a.Slot, a.JobKey)
 	}
 	c.emit(EventAcquired)
 	return state.Tenure

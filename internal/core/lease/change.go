@@ -20,6 +20,8 @@ type Outcome struct {
 	// tenure ended, then or earlier, and is empty if it is not known.
 	Released  bool
 	EndReason EndReason
+	// Found says that ForgetJob or RetireJob had something to forget.
+	Found bool
 	// State and TimeLeft answer Read, Disable and Enable.
 	State    *State
 	TimeLeft time.Duration
@@ -36,6 +38,7 @@ const (
 	EventEnded    EventKind = "ended"
 	EventDisabled EventKind = "disabled"
 	EventEnabled  EventKind = "enabled"
+	EventReported EventKind = "reported"
 )
 
 // Event is one step of a change, with the parts of the state that later steps
@@ -73,11 +76,17 @@ type Change struct {
 
 	Events   []Event
 	Receipts []Receipt
-	Jobs     []Job
+	// Forgotten are the job keys to delete, before Jobs are stored.
+	Forgotten []string
+	Jobs      []Job
 	// Unanswered are the request ids that were queued as new. None may have a receipt yet.
 	Unanswered []string
 	// Ended goes to the history.
 	Ended []Tenure
+	// Reported are past tenures that got a Report. They replace their records, after Ended is stored.
+	Reported []Tenure
+	// Actions go to the history too.
+	Actions []Action
 	// Failovers are the expired tenures that got a successor.
 	Failovers []Tenure
 
@@ -90,7 +99,7 @@ type Change struct {
 
 // Setting is what the rules are told of the world outside the lease's document.
 type Setting struct {
-	// Now is a wall-clock reading, for people and for bans.
+	// Now is a wall-clock reading, for people, bans and slots.
 	Now time.Time
 	// Elapsed is how much of the starting state's countdown is known to have passed.
 	Elapsed time.Duration

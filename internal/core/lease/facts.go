@@ -1,6 +1,9 @@
 package lease
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Receipt records the answer to a request id.
 type Receipt struct {
@@ -83,6 +86,9 @@ func (c *Change) job(key string) *Job {
 			return &c.Jobs[i]
 		}
 	}
+	if slices.Contains(c.Forgotten, key) {
+		return nil
+	}
 	job, known := c.Facts.Jobs[key]
 	if !known {
 		c.Needs.Jobs = append(c.Needs.Jobs, key)
@@ -96,7 +102,7 @@ func (c *Change) past(generation int64) Tenure {
 	if generation > c.State.Generation {
 		return Tenure{}
 	}
-	for _, tenure := range c.Ended {
+	for _, tenure := range slices.Concat(c.Reported, c.Ended) {
 		if tenure.Generation == generation {
 			return tenure
 		}

@@ -68,6 +68,9 @@ func (a Acquire) takeOver(c *Change, inherited *Receipt) Outcome {
 	if c.State.Disabled {
 		return a.record(c, Outcome{Refusal: c.unavailable()})
 	}
+	if refusal := a.exhausted(c); refusal != nil {
+		return a.record(c, Outcome{Refusal: refusal})
+	}
 	by := a.Principal
 	if by == "" {
 		by = a.Peer

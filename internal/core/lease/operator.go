@@ -32,7 +32,9 @@ func (r Revoke) apply(c *Change) Outcome {
 		c.delay()
 	}
 	if r.Ban > 0 {
-		c.ban(Ban{Holder: c.State.Tenure.Holder, Reason: r.Reason, Until: c.Now.Add(r.Ban)})
+		ban := Ban{Holder: c.State.Tenure.Holder, Reason: r.Reason, Until: c.Now.Add(r.Ban)}
+		c.ban(ban)
+		c.act(Action{Kind: ActionBan, By: r.By, Reason: r.Reason, Holder: ban.Holder, Until: ban.Until})
 	}
 	return Outcome{Tenure: c.State.Tenure}
 }
@@ -47,21 +49,25 @@ func (c *Change) ban(ban Ban) {
 }
 
 // Disable stops grants. The current tenure and the queue stay.
-type Disable struct{ Reason string }
+type Disable struct{ Reason, By string }
 
 func (d Disable) apply(c *Change) Outcome {
 	if !c.State.Disabled || c.State.DisabledReason != d.Reason {
 		state := c.revise()
 		state.Disabled, state.DisabledReason = true, d.Reason
 		c.emit(EventDisabled)
+		c.act(Action{Kind: ActionDisable, By: d.By, Reason: d.Reason})
 	}
 	return Read{}.apply(c)
 }
 
 // Enable allows grants again and lifts every ban.
-type Enable struct{}
+type Enable struct{ Reason, By string }
 
-func (Enable) apply(c *Change) Outcome {
+func (e Enable) apply(c *Change) Outcome {
+	if c.State.Disabled || len(c.State.BansAt(c.Now)) > 0 {
+		c.act(Action{Kind: ActionEnable, By: e.By, Reason: e.Reason})
+	}
 	if len(c.State.Bans) > 0 {
 		c.revise().Bans = nil
 	}
@@ -71,6 +77,41 @@ func (Enable) apply(c *Change) Outcome {
 		c.emit(EventEnabled)
 	}
 	return Read{}.apply(c)
+}
+
+// ForgetJob lets a job key run again, with all of its slot's tries. The job's order stays.
+type ForgetJob struct{ JobKey, Reason, By string }
+
+func (f ForgetJob) apply(c *Change) Outcome {
+	completed := c.job(f.JobKey) != nil
+	if completed {
+		c.Jobs = slices.DeleteFunc(c.Jobs, func(job Job) bool { return job.Key == f.JobKey })
+		c.Forgotten = append(c.Forgotten, f.JobKey)
+	}
+	place := c.State.Schedule.find(f.JobKey)
+	tried := place >= 0 && c.State.Schedule.Open[place].Tries > 0
+	if tried {
+		open := &c.reviseSchedule().Open[place]
+		open.Tries = 0
+		open.RetryAt = time.Time{}
+	}
+	if !completed && !tried {
+		return Outcome{}
+	}
+	c.act(Action{Kind: ActionForgetJob, By: f.By, Reason: f.Reason, JobKey: f.JobKey})
+	return Outcome{Found: true}
+}
+
+// RetireJob forgets the name's Schedule. A try that is running does not bring it back.
+type RetireJob struct{ Reason, By string }
+
+func (r RetireJob) apply(c *Change) Outcome {
+	if c.State.Schedule == nil {
+		return Outcome{}
+	}
+	c.revise().Schedule = nil
+	c.act(Action{Kind: ActionRetireJob, By: r.By, Reason: r.Reason})
+	return Outcome{Found: true}
 }
 
 // Restore follows a restore from backup: it ends the tenure, empties the queue

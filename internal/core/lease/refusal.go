@@ -12,11 +12,15 @@ type Cause string
 
 // The causes, and the fields of Refusal that each one sets.
 const (
-	CauseHeld         Cause = "held"          // Holder and Generation while held, TimeLeft, Waiters
-	CauseLost         Cause = "lost"          // Generation, Highest, EndReason
-	CauseDisabled     Cause = "disabled"      // Reason
-	CauseBanned       Cause = "banned"        // Holder, Reason, At
-	CauseJobCompleted Cause = "job_completed" // Holder, Generation, At
+	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters
+	CauseLost         Cause = "lost"            // Generation, Highest, EndReason
+	CauseDisabled     Cause = "disabled"        // Reason
+	CauseBanned       Cause = "banned"          // Holder, Reason, At
+	CauseJobCompleted Cause = "job_completed"   // Holder, Generation, At
+	CauseAhead        Cause = "slot_ahead"      // TimeLeft, At
+	CauseSuperseded   Cause = "slot_superseded" // At
+	CauseExhausted    Cause = "slot_exhausted"  // Tries
+	CauseBackoff      Cause = "slot_backoff"    // Tries, TimeLeft
 	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
 	CauseIDReused     Cause = "id_reused"
@@ -44,6 +48,7 @@ type Refusal struct {
 	At         time.Time
 	TimeLeft   time.Duration
 	Waiters    int
+	Tries      int32
 
 	Message string
 	Details map[string]string

@@ -60,6 +60,9 @@ type State struct {
 	DisabledReason string
 	Bans           []Ban
 
+	// Schedule is nil unless the name runs in slots.
+	Schedule *Schedule
+
 	// FenceOpen says that the tenure has fence documents, which its end must delete.
 	FenceOpen bool
 	// Drains rises each time that an ender asks the tenure's writes to hold back.
@@ -80,12 +83,23 @@ type Tenure struct {
 	LockDelay  time.Duration
 	AcquiredAt time.Time
 	RenewedAt  time.Time
+	// Slot is nil unless this is a try of one. Try counts them from 1.
+	Slot *Slot
+	Try  int32
 
 	EndReason    EndReason
 	EndedAt      time.Time
 	EndedBy      string
 	RevokeReason string
 	JobCompleted bool
+	// Report is nil unless the holder has given one.
+	Report *Report
+}
+
+// Duration is how long a tenure that has ended lasted. It goes by the stored times, in
+// milliseconds, which two instances' clocks may have given.
+func (t Tenure) Duration() time.Duration {
+	return time.Duration(max(t.EndedAt.UnixMilli()-t.AcquiredAt.UnixMilli(), 0)) * time.Millisecond
 }
 
 // Silence is how long an instance has seen Renewals stand still. It lets an
@@ -207,5 +221,5 @@ func (s *State) After(other *State) bool {
 // Purgeable reports whether the lease holds nothing that a purge must keep, and
 // has not changed since the cutoff.
 func (s *State) Purgeable(cutoff, now time.Time) bool {
-	return s.Idle() && !s.Disabled && len(s.BansAt(now)) == 0 && !s.ChangedAt.After(cutoff)
+	return s.Idle() && !s.Disabled && s.Schedule == nil && len(s.BansAt(now)) == 0 && !s.ChangedAt.After(cutoff)
 }

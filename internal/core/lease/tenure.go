@@ -39,6 +39,7 @@ type Release struct {
 	Generation  int64
 	CompleteJob bool
 	By          string
+	Report      *Report
 }
 
 func (r Release) apply(c *Change) Outcome {
@@ -47,6 +48,7 @@ func (r Release) apply(c *Change) Outcome {
 			c.delay()
 		}
 		past := c.past(r.Generation)
+		c.reportLate(past, r.Report)
 		if r.CompleteJob && !past.JobCompleted {
 			return c.lost(r.Generation)
 		}
@@ -60,6 +62,7 @@ func (r Release) apply(c *Change) Outcome {
 			c.Jobs = append(c.Jobs, tenure.Job(c.Now))
 		}
 	}
+	c.revise().Tenure.Report = r.Report
 	c.end(Released, r.By, "")
 	return Outcome{Released: true, EndReason: Released}
 }
@@ -130,9 +133,9 @@ func (c *Change) end(reason EndReason, by, revokeReason string) {
 	tenure := &state.Tenure
 	tenure.EndReason, tenure.EndedAt, tenure.EndedBy, tenure.RevokeReason = reason, c.Now, by, revokeReason
 	tenure.Value = ""
-	if job := c.job(tenure.JobKey); job != nil {
-		tenure.JobCompleted = job.Generation == tenure.Generation
-	}
+	completion := c.job(tenure.JobKey)
+	tenure.JobCompleted = completion != nil && completion.Generation == tenure.Generation
+	c.endTry(*tenure, completion)
 	state.Phase, state.FenceOpen, state.Drains = Free, false, 0
 	c.Ended = append(c.Ended, *tenure)
 	c.emit(EventEnded)

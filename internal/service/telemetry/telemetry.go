@@ -1,6 +1,6 @@
 // Package telemetry reports what happens inside an instance, as OpenTelemetry
 // metrics and spans and as structured logs. No metric has a label that callers
-// choose: names and holders appear in logs only.
+// choose: here, names and holders appear in logs only.
 package telemetry
 
 import (
@@ -151,18 +151,51 @@ func (r *Recorder) Change(change *lease.Change) {
 		switch event.Kind {
 		case lease.EventAcquired:
 			r.grants.Add(ctx, 1)
-			log(slog.LevelInfo, "leadership acquired", event.Tenure)
+			log(slog.LevelInfo, "leadership acquired", event.Tenure, jobFields(event.Tenure)...)
 		case lease.EventEnded:
 			r.ends.Add(ctx, 1, endReason(event.Tenure.EndReason))
 			if event.Tenure.EndReason == lease.Expired {
 				log(slog.LevelWarn, "lease expired", event.Tenure, slog.Duration("ttl", event.Tenure.TTL))
 			}
-			log(slog.LevelInfo, "leadership lost", event.Tenure, slog.String("reason", string(event.Tenure.EndReason)))
-		case lease.EventUpdated, lease.EventDisabled, lease.EventEnabled:
+			log(slog.LevelInfo, "leadership lost", event.Tenure, endFields(event.Tenure)...)
+		case lease.EventUpdated, lease.EventDisabled, lease.EventEnabled, lease.EventReported:
 		}
+	}
+	for i := range change.Reported {
+		log(slog.LevelInfo, "outcome reported", &change.Reported[i], endFields(&change.Reported[i])...)
 	}
 	for i := range change.Failovers {
 		r.failovers.Add(ctx, 1)
 		log(slog.LevelWarn, "failover detected", &change.Failovers[i], slog.String("successor", change.State.Tenure.Holder))
 	}
+}
+
+func jobFields(tenure *lease.Tenure) (fields []slog.Attr) {
+	if tenure.JobKey != "" {
+		fields = append(fields, slog.String("job_key", tenure.JobKey))
+	}
+	if tenure.Slot != nil {
+		fields = append(fields, slog.Time("slot", tenure.Slot.Time), slog.Int("try", int(tenure.Try)))
+	}
+	return fields
+}
+
+func endFields(tenure *lease.Tenure) []slog.Attr {
+	fields := []slog.Attr{slog.String("reason", string(tenure.EndReason)), slog.Duration("duration", tenure.Duration())}
+	fields = append(fields, jobFields(tenure)...)
+	report := tenure.Report
+	if report == nil {
+		return fields
+	}
+	fields = append(fields, slog.String("outcome", string(report.Kind)))
+	if report.ExitStatus != 0 {
+		fields = append(fields, slog.Int("exit_status", int(report.ExitStatus)))
+	}
+	if report.Signal != "" {
+		fields = append(fields, slog.String("signal", report.Signal))
+	}
+	if report.Error != "" {
+		fields = append(fields, slog.String("error", report.Error))
+	}
+	return fields
 }

@@ -174,6 +174,8 @@ func eventType(kind lease.EventKind) leasedv1.EventType {
 		return leasedv1.EventType_EVENT_TYPE_UPDATED
 	case lease.EventEnded:
 		return leasedv1.EventType_EVENT_TYPE_ENDED
+	case lease.EventReported:
+		return leasedv1.EventType_EVENT_TYPE_REPORTED
 	case lease.EventDisabled:
 		return leasedv1.EventType_EVENT_TYPE_DISABLED
 	case lease.EventEnabled:

@@ -106,6 +106,7 @@ func stateFields(c *codec, s *lease.State) {
 	flag(c, "disabled", &s.Disabled)
 	text(c, "disabled_reason", &s.DisabledReason)
 	list(c, "bans", &s.Bans, banFields)
+	optional(c, "schedule", &s.Schedule, scheduleFields)
 	flag(c, "fence_open", &s.FenceOpen)
 	number(c, "drains", &s.Drains)
 	date(c, "changed_at", &s.ChangedAt)
@@ -136,11 +137,63 @@ func tenureFields(c *codec, t *lease.Tenure) {
 	if c.out == nil || c.format != store.Format2 {
 		date(c, oldRenewalField, &t.RenewedAt)
 	}
+	optional(c, "slot", &t.Slot, slotFields)
+	number(c, "try", &t.Try)
 	text(c, "end_reason", &t.EndReason)
 	date(c, "ended_at", &t.EndedAt)
 	text(c, "ended_by", &t.EndedBy)
 	text(c, "revoke_reason", &t.RevokeReason)
 	flag(c, "job_completed", &t.JobCompleted)
+	optional(c, "outcome", &t.Report, reportFields)
+}
+
+func reportFields(c *codec, r *lease.Report) {
+	text(c, "kind", &r.Kind)
+	number(c, "exit_status", &r.ExitStatus)
+	text(c, "signal", &r.Signal)
+	text(c, "error", &r.Error)
+}
+
+func slotFields(c *codec, s *lease.Slot) {
+	date(c, "time", &s.Time)
+	date(c, "next", &s.Next)
+	text(c, "schedule", &s.Schedule)
+	number(c, "slack", &s.Slack)
+	number(c, "max_tries", &s.MaxTries)
+	number(c, "backoff", &s.Backoff)
+}
+
+// dueAtPath is in every lease that has a schedule, and in no other.
+const dueAtPath = "schedule.due_at"
+
+func scheduleFields(c *codec, s *lease.Schedule) {
+	nested(c, "latest", &s.Latest, slotFields)
+	date(c, "completed", &s.Completed)
+	date(c, "due_at", &s.DueAt)
+	list(c, "open", &s.Open, openSlotFields)
+	optional(c, "last_success", &s.LastSuccess, jobFields)
+	optional(c, "last_try", &s.LastTry, tenureFields)
+}
+
+func openSlotFields(c *codec, o *lease.OpenSlot) {
+	text(c, "job_key", &o.JobKey)
+	date(c, "time", &o.Time)
+	date(c, "next", &o.Next)
+	number(c, "tries", &o.Tries)
+	date(c, "retry_at", &o.RetryAt)
+}
+
+// actionFields are safe in either format: an older instance never reads an action's _id.
+func actionFields(c *codec, a *lease.Action) {
+	counter(c, "generation", &a.Generation)
+	counter(c, "number", &a.Number)
+	text(c, "kind", &a.Kind)
+	date(c, "at", &a.At)
+	text(c, "by", &a.By)
+	text(c, "reason", &a.Reason)
+	text(c, "holder", &a.Holder)
+	date(c, "until", &a.Until)
+	text(c, "job_key", &a.JobKey)
 }
 
 func silenceFields(c *codec, s *lease.Silence) {
@@ -202,6 +255,7 @@ func refusalFields(c *codec, r *lease.Refusal) {
 	date(c, "at", &r.At)
 	number(c, "time_left", &r.TimeLeft)
 	number(c, "waiters", &r.Waiters)
+	number(c, "tries", &r.Tries)
 }
 
 func writeRefusalFields(c *codec, r *lease.Refusal) {

@@ -78,6 +78,7 @@ type saving struct {
 	renewed                       []*lease.Change
 	documents                     []store.Statement
 	jobs, closed, opened, history []store.Statement
+	forgotten, notes              []store.Statement
 	probes, receipts              []store.Statement
 	events, replaced              int32
 }
@@ -95,11 +96,20 @@ func (b *saving) add(change *lease.Change) {
 	if change.OpensFence() {
 		b.opened = append(b.opened, b.store.openFence(name, change.State.Generation)...)
 	}
+	for _, jobKey := range change.Forgotten {
+		b.forgotten = append(b.forgotten, b.store.forgetJob(name, jobKey))
+	}
 	for _, job := range change.Jobs {
 		b.jobs = append(b.jobs, b.store.putJob(name, job))
 	}
 	for i := range change.Ended {
 		b.history = append(b.history, b.store.putHistory(name, &change.Ended[i]))
+	}
+	for i := range change.Reported {
+		b.notes = append(b.notes, b.store.replaceHistory(name, &change.Reported[i]))
+	}
+	for i := range change.Actions {
+		b.notes = append(b.notes, b.store.putAction(name, &change.Actions[i]))
 	}
 	for _, requestID := range change.Unanswered {
 		b.probes = append(b.probes, b.store.probeReceipt(name, requestID))
@@ -134,10 +144,10 @@ func (b *saving) statements() (all []store.Statement, matches int64) {
 	if len(b.renewed) > 0 {
 		all = append(all, b.renewals())
 	}
-	for _, part := range [][]store.Statement{b.documents, b.jobs, b.closed, b.opened, b.history, b.probes, b.receipts} {
+	for _, part := range [][]store.Statement{b.documents, b.forgotten, b.jobs, b.closed, b.opened, b.history, b.notes, b.probes, b.receipts} {
 		all = append(all, part...)
 	}
-	return all, int64(len(b.renewed) + int(b.replaced) + len(b.jobs))
+	return all, int64(len(b.renewed) + int(b.replaced) + len(b.jobs) + len(b.notes))
 }
 
 // renewals is one statement for all plain renewals. Stamps are random, so a

@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
 	"github.com/leasedhq/leased/internal/store/mongodb/deployment"
@@ -161,4 +162,9 @@ func splitKey(id string) (name, part string) {
 // historyKey sorts a lease's tenures by generation.
 func historyKey(name string, generation int64) string {
 	return key(name, fmt.Sprintf("%016x", generation))
+}
+
+// actionKey sorts a lease's actions by position, after all of its tenures.
+func actionKey(name string, position lease.Position) string {
+	return key(name, fmt.Sprintf("op%016x%016x", position.Generation, position.Number))
 }

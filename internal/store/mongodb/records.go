@@ -1,7 +1,6 @@
 package mongodb
 
 import (
-	"context"
 	"crypto/rand"
 	"time"
 
@@ -69,19 +68,34 @@ func (s *Store) putJob(name string, job lease.Job) store.Statement {
 	return put
 }
 
-// ForgetJob implements store.Store.
-func (s *Store) ForgetJob(ctx context.Context, name, jobKey string) (forgotten bool, err error) {
-	err = s.transactPatiently(ctx, func(t *transaction) error {
-		results, err := t.runEach([]store.Statement{s.statement(jobsCollection, store.Delete, byID(key(name, jobKey)).done(), nil)})
-		forgotten = err == nil && results[0].Count == 1
-		return err
-	})
-	return forgotten, err
+func (s *Store) forgetJob(name, jobKey string) store.Statement {
+	return s.statement(jobsCollection, store.Delete, byID(key(name, jobKey)).done(), nil)
 }
 
 func (s *Store) putHistory(name string, tenure *lease.Tenure) store.Statement {
-	document := newBuilder(512).text("_id", historyKey(name, tenure.Generation)).date(expiresField, s.expiry(s.config.HistoryRetention))
+	document := s.historyDocument(historyKey(name, tenure.Generation))
 	return s.insert(historyCollection, encode(document, tenure, tenureFields).done())
+}
+
+// replaceHistory is an upsert because a lease can remember its last tenure for longer than the history does.
+func (s *Store) replaceHistory(name string, tenure *lease.Tenure) store.Statement {
+	replace := s.putHistory(name, tenure)
+	replace.Kind = store.Replace
+	replace.Filter = byID(historyKey(name, tenure.Generation)).done()
+	replace.Upsert = true
+	return replace
+}
+
+// putAction is an upsert because a restored backup can have actions that are later than its leases.
+func (s *Store) putAction(name string, action *lease.Action) store.Statement {
+	id := actionKey(name, action.Position)
+	put := s.statement(historyCollection, store.Replace, byID(id).done(), encode(s.historyDocument(id), action, actionFields).done())
+	put.Upsert = true
+	return put
+}
+
+func (s *Store) historyDocument(id string) *builder {
+	return newBuilder(512).text("_id", id).date(expiresField, s.expiry(s.config.HistoryRetention))
 }
 
 // ReadFacts implements store.Transaction.

@@ -32,6 +32,8 @@ const (
 
 	metaID = "meta"
 
+	jobsIndex = "scheduled"
+
 	// prepareTimeout allows for index builds on a busy replica set.
 	prepareTimeout = 30 * time.Second
 )
@@ -82,7 +84,17 @@ func (s *Store) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return s.indexJobs(ctx)
+}
+
+// indexJobs lets the jobs be read in name order without the other leases, which have no entry.
+func (s *Store) indexJobs(ctx context.Context) error {
+	index := mongo.IndexModel{
+		Keys:    bson.D{{Key: "_id", Value: 1}, {Key: dueAtPath, Value: 1}},
+		Options: options.Index().SetName(jobsIndex).SetPartialFilterExpression(bson.M{dueAtPath: bson.M{"$exists": true}}),
+	}
+	_, err := s.own.Collection(leasesCollection).Indexes().CreateOne(ctx, index, options.CreateIndexes().SetCommitQuorumMajority())
+	return err
 }
 
 // stamp returns the meta document, and writes it first in a new database.

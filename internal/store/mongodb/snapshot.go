@@ -69,7 +69,12 @@ func (s *Store) nextLeases(ctx context.Context, at store.Time, scan store.Scan) 
 			filter["_id"] = bson.M{"$lte": resume}
 		}
 	}
-	states, more, err := readAt(ctx, s, at, stateFields, query{collection: leasesCollection, filter: filter, order: 1, limit: scanBatch})
+	batch := query{collection: leasesCollection, filter: filter, order: 1, limit: scanBatch}
+	if scan.JobsOnly {
+		filter[dueAtPath] = bson.M{"$exists": true}
+		batch.index = jobsIndex
+	}
+	states, more, err := readAt(ctx, s, at, stateFields, batch)
 	if more && err == nil {
 		resume = states[len(states)-1].Name
 	}
@@ -83,11 +88,20 @@ func (s *Store) History(ctx context.Context, at store.Time, name string, below i
 	return tenures, err
 }
 
+// Actions implements store.Store.
+func (s *Store) Actions(ctx context.Context, at store.Time, name string, below lease.Position, limit int) ([]lease.Action, error) {
+	filter := bson.M{"_id": bson.M{"$gte": actionKey(name, lease.Position{}), "$lt": actionKey(name, below)}}
+	actions, _, err := readAt(ctx, s, at, actionFields, query{collection: historyCollection, filter: filter, order: -1, limit: limit})
+	return actions, err
+}
+
 // query reads in _id order: rising if order is 1, and falling if it is -1.
 type query struct {
 	collection         string
 	filter             bson.M
 	order, skip, limit int
+	// index, if set, is the one to use.
+	index string
 }
 
 // readAt reads one batch, and says whether more may follow.
@@ -98,11 +112,15 @@ func readAt[T any](ctx context.Context, s *Store, at store.Time, fields func(*co
 	defer s.readers.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, 2*store.AttemptTimeout)
 	defer cancel()
-	reply, err := s.own.RunCommand(ctx, bson.D{
+	command := bson.D{
 		{Key: "find", Value: q.collection}, {Key: "filter", Value: q.filter}, {Key: "sort", Value: bson.M{"_id": q.order}},
 		{Key: "skip", Value: q.skip}, {Key: "limit", Value: q.limit}, {Key: "batchSize", Value: q.limit}, {Key: "singleBatch", Value: true},
 		{Key: "readConcern", Value: bson.M{"level": "snapshot", "atClusterTime": timestamp(at)}},
-	}).Raw()
+	}
+	if q.index != "" {
+		command = append(command, bson.E{Key: "hint", Value: q.index})
+	}
+	reply, err := s.own.RunCommand(ctx, command).Raw()
 	if err != nil {
 		return nil, false, err
 	}

@@ -78,6 +78,12 @@ func (s *Store) switchFormat(ctx context.Context) error {
 			return fmt.Errorf("build the index %s: %w", guard.name, err)
 		}
 	}
+	if err := s.awaitNoOrphans(ctx); err != nil {
+		return err
+	}
+	if err := s.indexJobs(ctx); err != nil {
+		return fmt.Errorf("build the index %s: %w", jobsIndex, err)
+	}
 	return s.announce(ctx, bson.M{}, bson.M{"$unset": bson.M{switchingField: true}})
 }
 
