@@ -28,6 +28,11 @@ func (s *service) History(ctx context.Context, request *leasedv1.HistoryRequest)
 	if err != nil {
 		return nil, s.storeError(ctx, err)
 	}
+	release, err := s.budget.TakeRead(ctx, size*pageEntryBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	belowGeneration := below.Generation
 	if below.Number > 0 {
 		belowGeneration++

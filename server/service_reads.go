@@ -18,6 +18,9 @@ import (
 // maxPageBytes keeps a page inside the 4 MiB that gRPC clients accept by default.
 const maxPageBytes = 3 << 20
 
+// pageEntryBytes is the memory for an entry with the longest value, as read and as sent.
+const pageEntryBytes = 2 * (wire.MaxValueBytes + 1<<10)
+
 func (s *service) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
 	state, err := s.stateAfter(ctx, request.GetName(), lease.Read{})
 	if err != nil {
@@ -66,16 +69,18 @@ func (s *service) list(ctx context.Context, request listRequest, scan store.Scan
 	if err != nil {
 		return nil, "", s.storeError(ctx, err)
 	}
+	release, err := s.budget.TakeRead(ctx, size*pageEntryBytes)
+	if err != nil {
+		return nil, "", err
+	}
+	defer release()
+	bytes := 0
 	scan.Prefix = request.GetPrefix()
 	scan.After = string(after)
-	caller := access.FromContext(ctx)
-	bytes := 0
-	for state, err := range s.store.Leases(ctx, at, scan) {
+	parts := access.FromContext(ctx).Narrow(access.Read, scan.Selection)
+	for state, err := range store.LeasesIn(ctx, s.store, at, scan, parts) {
 		if err != nil {
 			return nil, "", s.storeError(ctx, err)
-		}
-		if !caller.May(access.Read, state.Name) {
-			continue
 		}
 		if count := len(states); count == size || bytes > maxPageBytes {
 			// The token holds a name, so it must be one that the caller has seen.
@@ -109,7 +114,11 @@ func (s *service) Watch(request *leasedv1.WatchRequest, stream grpc.ServerStream
 		return wire.InvalidField("prefix", "cannot be given together with name")
 	}
 	caller := access.FromContext(stream.Context())
-	return s.watchers.Watch(stream.Context(), selection, request.GetCursor(), func(message watch.Message) error {
+	watched := watch.Request{
+		Selection: selection, Cursor: request.GetCursor(),
+		Parts: func() []store.Selection { return caller.Narrow(access.Read, selection) },
+	}
+	return s.watchers.Watch(stream.Context(), watched, func(message watch.Message) error {
 		response := &leasedv1.WatchResponse{Type: message.Type, Cursor: message.Cursor}
 		if message.State != nil {
 			if !caller.May(access.Read, message.State.Name) {

@@ -83,9 +83,9 @@ type Store interface {
 	// Actions returns up to limit of the actions on a name before a position, newest first.
 	Actions(ctx context.Context, at Time, name string, below lease.Position, limit int) ([]lease.Action, error)
 
-	// Purge removes the idle leases under a prefix that allow accepts. It returns
+	// Purge removes the selected idle leases that allow accepts. It returns
 	// how many it has removed, even with an error.
-	Purge(ctx context.Context, prefix string, idle time.Duration, allow func(name string) bool) (int64, error)
+	Purge(ctx context.Context, selection Selection, idle time.Duration, allow func(name string) bool) (int64, error)
 }
 
 // Transaction is one attempt, on one snapshot. After any error it cannot commit.

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,6 +27,14 @@ const (
 	strangerTimeout = 2 * time.Minute
 	// transferTimeout bounds how long a slow or frozen peer keeps a message in memory.
 	transferTimeout = 30 * time.Second
+	// stallTimeout is how long stallBytes of a message may take. A holder that freezes
+	// while it sends must soon give its part of the budget to its successor.
+	stallTimeout = 3 * time.Second
+	stallBytes   = 256 << 10
+	// unreadDelay is how long a reply may take to send before it counts towards maxUnreadBytes.
+	unreadDelay = time.Second
+	// maxUnreadBytes is 16 of the largest batches.
+	maxUnreadBytes = 256 << 20
 	// hangUpDelay is how long a command runs before its connection is watched. Most never are.
 	hangUpDelay = 500 * time.Millisecond
 )
@@ -95,26 +104,77 @@ func (c *connection) awaitMessage(accepting context.Context, idleTimeout time.Du
 
 // exchange reads one message and answers it.
 func (c *connection) exchange(ctx context.Context, length int) error {
-	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
-	message := make([]byte, length)
-	if _, err := io.ReadFull(c.reader, message); err != nil {
+	reply, err := c.handle(ctx, length)
+	if err != nil || reply == nil {
 		return err
+	}
+	return c.send(reply)
+}
+
+// handle returns the reply to the next message, or nil if that wants none.
+func (c *connection) handle(ctx context.Context, length int) ([]byte, error) {
+	// Small messages are bounded by the count of connections. So a commit never waits
+	// for room, and a change stream holds none while it waits.
+	if length > smallBytes {
+		// Until the message has been read there is no command to refuse, so it waits in the socket.
+		release, err := patiently(ctx, func(ctx context.Context) (func(), error) { return c.gateway.config.Budget.TakeMessage(ctx, length) })
+		if err != nil {
+			c.gateway.observer.warn("the gateway has no memory for a message", "peer", c.peer(), "bytes", length)
+			return nil, err
+		}
+		defer release()
+	}
+	message, err := c.receive(length)
+	if err != nil {
+		return nil, err
 	}
 	request, err := protocol.Parse(message)
 	var reply bson.Raw
 	if failure, ok := errors.AsType[*protocol.Error](err); ok {
 		reply = failure.Reply()
 	} else if err != nil {
-		return err
+		return nil, err
 	} else {
 		reply = c.answer(ctx, request)
 	}
 	if request.Silent {
-		return nil
+		return nil, nil
 	}
+	return request.Reply(reply), nil
+}
+
+func (c *connection) receive(length int) ([]byte, error) {
+	message, start := make([]byte, length), time.Now()
+	for chunk := range slices.Chunk(message, stallBytes) {
+		_ = c.socket.SetDeadline(time.Now().Add(min(stallTimeout, transferTimeout-time.Since(start))))
+		if _, err := io.ReadFull(c.reader, chunk); err != nil {
+			return nil, err
+		}
+	}
+	return message, nil
+}
+
+// send writes a reply. A reply's size is not known until it has been read from MongoDB, so
+// the bound is on those that drivers leave unread, as frozen ones do: one too many loses its connection.
+func (c *connection) send(reply []byte) error {
 	_ = c.socket.SetDeadline(time.Now().Add(transferTimeout))
-	buffers := request.Reply(reply)
-	_, err = buffers.WriteTo(c.socket)
+	if size := int64(len(reply)); size > smallBytes {
+		unread := c.gateway.unread
+		fits := make(chan bool, 1)
+		slow := time.AfterFunc(unreadDelay, func() {
+			room := unread.TryAcquire(size)
+			if !room {
+				_ = c.socket.Close()
+			}
+			fits <- room
+		})
+		defer func() {
+			if !slow.Stop() && <-fits {
+				unread.Release(size)
+			}
+		}()
+	}
+	_, err := c.socket.Write(reply)
 	return err
 }
 

@@ -12,8 +12,10 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/service/coordinator"
 	"github.com/leasedhq/leased/internal/service/gateway/upstream"
 	"github.com/leasedhq/leased/internal/service/telemetry"
@@ -38,6 +40,7 @@ type Config struct {
 	Store  *mongodb.Store
 	Leases *coordinator.Coordinator
 	Writes Writes
+	Budget *budget.Budget
 
 	Telemetry *telemetry.Recorder
 	Meters    metric.MeterProvider
@@ -52,7 +55,10 @@ type Gateway struct {
 	tenures  tenures
 	// idleSessions are ids for the reads that plain writes make.
 	idleSessions chan Session
-	connections  atomic.Int32
+	// unread counts the bytes of replies that drivers are slow to take.
+	unread *semaphore.Weighted
+	// connections numbers them.
+	connections atomic.Int32
 }
 
 // Open connects to MongoDB.
@@ -67,7 +73,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 		return nil, fmt.Errorf("connecting the gateway: %w", err)
 	}
 	return &Gateway{
-		config: config, upstream: deployment, observer: observer,
+		config: config, upstream: deployment, observer: observer, unread: semaphore.NewWeighted(maxUnreadBytes),
 		tenures: tenures{states: map[Tenure]*tenureState{}}, idleSessions: make(chan Session, maxIdleSessions),
 	}, nil
 }
