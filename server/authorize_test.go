@@ -50,6 +50,9 @@ func requestsOf(t *testing.T, lease string, services ...string) map[string]proto
 		for index := range methods.Len() {
 			input := methods.Get(index).Input()
 			request := dynamicpb.NewMessage(input)
+			if field := input.Fields().ByName("acquire"); field != nil {
+				request.Set(field, protoreflect.ValueOfMessage((&leasedv1.AcquireRequest{Name: lease}).ProtoReflect()))
+			}
 			for _, name := range []protoreflect.Name{"name", "prefix"} {
 				if field := input.Fields().ByName(name); field != nil {
 					request.Set(field, protoreflect.ValueOfString(lease))
@@ -69,6 +72,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
+		"AcquireSlot": "hold", "ListJobs": "read", "RetireJob": "admin",
 	}
 	accounts := []account{newAccount("nothing", "", ""), newAccount("other", "b/*", "read, hold, write, admin")}
 	for _, permission := range []string{"read", "hold", "write", "admin"} {

@@ -25,11 +25,17 @@ type item struct {
 
 // bytes is about what the item takes in memory.
 func (i item) bytes() int {
-	const itemBytes, waiterBytes = 512, 128
+	const itemBytes, waiterBytes, scheduleBytes = 512, 128, 2048
 	if i.state == nil {
 		return itemBytes
 	}
 	bytes := itemBytes + len(i.state.Tenure.Value)
+	if report := i.state.Tenure.Report; report != nil {
+		bytes += len(report.Error)
+	}
+	if i.state.Schedule != nil {
+		bytes += scheduleBytes
+	}
 	for _, waiter := range i.state.Queue {
 		bytes += waiterBytes + len(waiter.Key) + len(waiter.Holder)
 	}
