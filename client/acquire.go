@@ -59,6 +59,9 @@ type acquisition struct {
 }
 
 func (c *Client) acquire(ctx context.Context, name string, settings *leaseSettings) (*Lease, error) {
+	if early := time.Until(settings.notBefore); early > 0 {
+		pause(ctx, early)
+	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -123,7 +126,7 @@ func (a *acquisition) retryTimeLeft() time.Duration {
 func (a *acquisition) request(ctx context.Context, id string) (grant, error) {
 	s := a.settings
 	request := &leasedv1.AcquireRequest{
-		Name: a.name, Holder: s.holder, Ttl: durationpb.New(s.ttl), RequestId: id, Value: s.value, JobKey: s.jobKey,
+		Name: a.name, Holder: s.holder, Ttl: durationpb.New(s.ttl), RequestId: id, Value: s.value, JobKey: s.jobKey, Slot: s.slot,
 	}
 	if a.callersID {
 		request.Nonce = a.client.nonce
@@ -145,8 +148,8 @@ func (a *acquisition) request(ctx context.Context, id string) (grant, error) {
 				defer a.observeWait(ctx, connection)()
 			}
 		}
-		response, err := connection.Leases.Acquire(ctx, request, grpc.Peer(&a.peer))
-		lease = response.GetLease()
+		var err error
+		lease, err = sendAcquire(ctx, connection, request, grpc.Peer(&a.peer))
 		return err
 	})
 	if err != nil && isUnanswered(err) && a.peer.Addr != nil {

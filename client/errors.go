@@ -17,7 +17,8 @@ var (
 	// ErrLost means that the tenure is over, or can no longer be trusted. From a
 	// write it also means that nothing was applied.
 	ErrLost = errors.New("the lease is lost")
-	// ErrJobCompleted means that the job key has been completed already.
+	// ErrJobCompleted means that the job key has been completed already or, for a
+	// period or a slot, that a later one has taken its place.
 	ErrJobCompleted = errors.New("the job is already completed")
 	// ErrDisabled means that an operator has disabled the lease or banned this holder.
 	ErrDisabled = errors.New("an operator has stopped grants")
@@ -71,7 +72,7 @@ func (e *Error) Is(target error) bool {
 		return target == ErrHeld
 	case wire.LeaseLost, wire.StaleGeneration:
 		return target == ErrLost
-	case wire.JobCompleted:
+	case wire.JobCompleted, wire.SlotSuperseded:
 		return target == ErrJobCompleted
 	case wire.LeaseDisabled, wire.HolderBanned:
 		return target == ErrDisabled

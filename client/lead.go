@@ -1,10 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -33,7 +35,9 @@ const (
 //
 // With a [JobKey], returning nil completes the job, unless ctx has ended: then
 // the job stays open and Lead returns ctx's error. If the job is complete already,
-// Lead returns [ErrJobCompleted] without running work.
+// Lead returns [ErrJobCompleted] without running work. [OncePer] makes the key from the clock.
+//
+// The lease's history shows how work ended, with the text of its error.
 func (c *Client) Lead(ctx context.Context, name string, work func(context.Context, *Lease) error, options ...LeaseOption) error {
 	settings, err := c.settings(name, Forever, options)
 	if err != nil {
@@ -100,6 +104,8 @@ func (l *Lease) drop(ctx context.Context, err error) {
 // run does the work of one tenure and releases it, even if work panics.
 func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (lost bool, err error) {
 	defer l.releaseAfterWork(ctx)
+	// This is the first report only if work never returns.
+	defer l.Report(&leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_FAILED, Error: "the work panicked"})
 
 	workContext, stopWork := context.WithCancelCause(ctx)
 	defer stopWork(nil)
@@ -112,6 +118,8 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 		err = work(workContext, l)
 		cause = l.cause()
 	}
+	stop := context.Cause(ctx)
+	l.Report(outcomeOf(err, cmp.Or(cause, stop), l.completed.Load()))
 
 	switch {
 	case l.completed.Load() || errors.Is(cause, ErrReleased):
@@ -119,7 +127,7 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	case cause != nil:
 		l.drop(workContext, err)
 		return errors.Is(cause, ErrLost), cause
-	case err == nil && l.settings.jobKey != "" && ctx.Err() != nil:
+	case err == nil && l.settings.jobKey != "" && stop != nil:
 		// Work that returns because it was told to stop has not finished its job.
 		return false, ctx.Err()
 	case err == nil && l.settings.jobKey != "":

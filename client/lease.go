@@ -27,6 +27,8 @@ type Lease struct {
 	progress atomic.Int64
 	// completed and released are set once the service has confirmed them.
 	completed, released atomic.Bool
+	// outcome is the first that was reported.
+	outcome atomic.Pointer[leasedv1.Outcome]
 
 	mutex sync.Mutex
 	// grant is the latest, and sets the deadline.
@@ -128,6 +130,7 @@ func (l *Lease) Complete(ctx context.Context) error {
 	if err := l.checkJobKey(); err != nil {
 		return err
 	}
+	l.Report(&leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_COMPLETED})
 	return l.release(ctx, !l.completed.Load())
 }
 
@@ -149,7 +152,7 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	}
 	ctx, span := l.client.telemetry.trace(ctx, "leased.Release", l.name)
 	defer func() { span.end(err) }()
-	request := &leasedv1.ReleaseRequest{Name: l.name, Generation: l.generation, CompleteJob: complete}
+	request := &leasedv1.ReleaseRequest{Name: l.name, Generation: l.generation, CompleteJob: complete, Outcome: l.outcome.Load()}
 	maybeApplied, err := l.client.pool.Apply(ctx, l.client.call(l.name), func(ctx context.Context, connection *endpoints.Connection) error {
 		_, err := connection.Leases.Release(ctx, request)
 		return err

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -19,6 +20,10 @@ type leaseSettings struct {
 	ttl, wait, lockDelay             time.Duration
 	guard, watchdog                  time.Duration
 	onStatus                         func(Status, error)
+	oncePer                          *oncePer
+	slot                             *leasedv1.Slot
+	// notBefore is the start of the period that oncePer chose.
+	notBefore time.Time
 	// sitOutBans makes a ban part of the wait.
 	sitOutBans bool
 }
@@ -87,6 +92,7 @@ func (c *Client) settings(name string, wait time.Duration, options []LeaseOption
 	}
 	err := cmp.Or(
 		wire.CheckName(name),
+		s.choosePeriod(),
 		wire.CheckLabel("holder", s.holder),
 		wire.CheckLabel("job_key", s.jobKey),
 		wire.CheckLabel("request_id", s.requestID),

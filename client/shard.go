@@ -36,7 +36,7 @@ const (
 // becomes Shard's result; nil keeps the shard, idle. Otherwise Shard returns
 // once ctx has ended and all work has returned.
 //
-// The options apply to every shard. [JobKey], [RequestID] and [Wait] are refused.
+// The options apply to every shard. [JobKey], [OncePer], [RequestID] and [Wait] are refused.
 // [OnStatus] reports [Leading] while this worker has any shard.
 func (c *Client) Shard(ctx context.Context, group string, count int,
 	work func(ctx context.Context, shard int, lease *Lease) error, options ...LeaseOption,
@@ -201,6 +201,7 @@ func (w *shardWorker) tenure(target *groupLease) func(context.Context, *Lease) e
 			if lease.cause() != nil || ctx.Err() != nil {
 				lease.drop(ctx, err)
 			} else if err != nil {
+				lease.Report(outcomeOf(err, nil, false))
 				w.fail(fmt.Errorf("shard %d: %w", target.index, err))
 			}
 		}

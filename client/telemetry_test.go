@@ -28,7 +28,7 @@ func TestImportLinksNeitherTheServerNorTheSDK(t *testing.T) {
 			t.Errorf("the client links %s", path)
 		}
 	}
-	equal(t, "our packages", ours, []string{"gen/leased/v1", "internal/wire", "internal/endpoints", "client"})
+	equal(t, "our packages", ours, []string{"gen/leased/v1", "internal/wire", "internal/endpoints", "internal/period", "client"})
 }
 
 func TestMetricsCountRequestsAndShowWhoLeads(t *testing.T) {

@@ -7,8 +7,9 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/leasedhq/leased/internal/cli/calendar"
 	"github.com/leasedhq/leased/internal/cli/leasectl"
-	"github.com/leasedhq/leased/internal/cli/period"
+	"github.com/leasedhq/leased/internal/period"
 )
 
 func runCommand() *cli.Command {
@@ -66,9 +67,15 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	case command.IsSet("once-per") && command.IsSet("job-key"):
 		return job, usagef(command, "--once-per makes the job key, so it cannot be combined with --job-key")
 	case command.IsSet("once-per"):
-		if job.JobKey, err = period.Key(command.String("once-per"), command.String("tz"), time.Now()); err != nil {
+		zone, err := calendar.Zone(command.String("tz"))
+		if err != nil {
 			return job, leasectl.Usagef("%w", err)
 		}
+		periods, err := period.Parse(command.String("once-per"), zone)
+		if err != nil {
+			return job, leasectl.Usagef("%w", err)
+		}
+		job.JobKey = periods.Key(time.Now())
 	case command.IsSet("tz"):
 		return job, usagef(command, "--tz needs --once-per")
 	}
