@@ -45,6 +45,12 @@ func storedWrite(requestID string) *leasedv1.FencedWriteRequest {
 	}}}
 }
 
+func storedSlot() *leasedv1.AcquireRequest {
+	request := hourly("scheduled", hoursAgo(0), 0)
+	request.Slot.MaxTries = 1
+	return request
+}
+
 func record(t *testing.T, path string) {
 	n := newSite(t).start()
 	succeed := func(_ any, err error) { t.Helper(); mustSucceed(t, err) }
@@ -61,6 +67,8 @@ func record(t *testing.T, path string) {
 	n.hold("revoked")
 	succeed(n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "revoked", Reason: "stuck", Ban: seconds(86400)}))
 	succeed(n.Disable(n.ctx, &leasedv1.DisableRequest{Name: "disabled", Reason: "audit"}))
+	n.finish(n.grant(hourly("scheduled", hoursAgo(0), -1)), workDone())
+	n.finish(n.grant(storedSlot()), workFailed(7))
 	n.release(n.hold("purged"))
 	n.purge("purged", 0)
 	mustSucceed(t, n.running.stop())
@@ -130,6 +138,20 @@ func TestEveryReleasedFormatOpens(t *testing.T) {
 		checkStoredAnswers(t, n)
 		checkStoredLeases(t, n)
 	}
+}
+
+func TestFormat2KeepsAScheduledJob(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.load("testdata/format-2.json")
+	n := s.start()
+	wantDetails(t, n.trySlot(storedSlot()), wire.SlotExhausted)
+	wantDetails(t, n.trySlot(hourly("scheduled", hoursAgo(0), -3)), wire.SlotSuperseded)
+	job := n.state("scheduled").GetJob()
+	wantEqual(t, "the job",
+		fmt.Sprintln(job.GetSlot().GetSchedule(), job.GetLastSuccess().GetJobKey(), job.GetLastTry().GetOutcome().GetExitStatus(), job.GetOverdue()),
+		"@hourly hour-1 7 false\n")
+	wantEqual(t, "the actions", n.story("disabled", 0), "DISABLE :audit")
 }
 
 func (s *site) upgrade() (bool, error) {

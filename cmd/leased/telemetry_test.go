@@ -14,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
@@ -21,9 +22,13 @@ import (
 	metricservice "go.opentelemetry.io/proto/otlp/collector/metrics/v1"
 	traceservice "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	tracev1 "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/leasedhq/leased/client"
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/server"
 )
@@ -96,16 +101,26 @@ func TestAFencedWriteIsOneTraceAndShowsInTheMetrics(t *testing.T) {
 		return err
 	}, client.Holder("private-holder")))
 
+	connection, err := grpc.NewClient(instance.Address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	must(err)
+	defer connection.Close()
+	api := leasedv1.NewLeaseServiceClient(connection)
+	slot := &leasedv1.Slot{Time: timestamppb.Now(), NextTime: timestamppb.New(time.Now().Add(time.Hour))}
+	granted, err := api.Acquire(t.Context(), &leasedv1.AcquireRequest{Name: "nightly", JobKey: "private-key", Slot: slot})
+	must(err)
+	_, err = api.Release(t.Context(), &leasedv1.ReleaseRequest{Name: "nightly", Generation: granted.GetLease().GetGeneration(), CompleteJob: true})
+	must(err)
+
 	// A series that an alert or the manual names, but the service lacks, fails silently in production.
 	var scraped string
-	testbed.Eventually(t, "a heartbeat in the metrics", func() bool {
+	testbed.Eventually(t, "a heartbeat and the job in the metrics", func() bool {
 		response, err := http.Get("http://" + instance.HTTPAddress + "/metrics")
 		must(err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)
 		must(err)
 		scraped = string(body)
-		return strings.Contains(scraped, "leased_stream_lag_seconds")
+		return strings.Contains(scraped, "leased_stream_lag_seconds") && strings.Contains(scraped, "leased_job_last_success")
 	})
 	for _, path := range []string{"../../deploy/prometheus/alerts.yaml", "../../docs/telemetry.md"} {
 		content, err := os.ReadFile(path)
@@ -118,7 +133,7 @@ func TestAFencedWriteIsOneTraceAndShowsInTheMetrics(t *testing.T) {
 		}
 	}
 	if !strings.Contains(scraped, `leased_calls_total{method="FencedWrite",outcome="ok"} 1`) || strings.Contains(scraped, "private-") {
-		t.Errorf("/metrics must count the write, and hold no name or holder:\n%s", scraped)
+		t.Errorf("/metrics must count the write, and hold no holder, and no name but a job's:\n%s", scraped)
 	}
 
 	instance.Signal(syscall.SIGTERM)

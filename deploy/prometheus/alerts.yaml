@@ -46,6 +46,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} learns of changes over 1 s late."
 
+      # Every instance counts every job, so take the largest and not the sum.
+      - alert: LeasedJobOverdue
+        expr: max by (job) (leased_jobs_overdue) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Scheduled jobs that have missed a run: {{ $value }}. `leasectl jobs` names them."
+
+      - alert: LeasedJobsUnknown
+        expr: max by (job) (leased_ready) == 1 unless max by (job) (leased_jobs_overdue)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No instance can count the overdue jobs, so a missed run would go unnoticed.
+
       - alert: LeasedFrequentFailovers
         expr: sum by (job) (increase(leased_failovers_total[15m])) > 5
         labels: {severity: warning}

@@ -155,3 +155,27 @@ tests:
         exp_alerts:
           - exp_labels: {job: leased, instance: a, severity: warning}
             exp_annotations: {summary: "The TLS certificate of a runs out within a week."}
+
+  - name: A job misses a run and recovers, and later the jobs cannot be read
+    interval: 1m
+    input_series:
+      - series: 'leased_ready{job="leased", instance="a"}'
+        values: 1x40
+      - series: 'leased_jobs_overdue{job="leased", instance="a"}'
+        values: 0x4 1x4 0x4 stale
+      - series: 'leased_jobs_overdue{job="leased", instance="b"}'
+        values: 0x4 1x4 0x14 stale
+    alert_rule_test:
+      - {alertname: LeasedJobOverdue, eval_time: 4m, exp_alerts: []}
+      - alertname: LeasedJobOverdue
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: leased, severity: warning}
+            exp_annotations: {summary: "Scheduled jobs that have missed a run: 1. `leasectl jobs` names them."}
+      - {alertname: LeasedJobOverdue, eval_time: 10m, exp_alerts: []}
+      - {alertname: LeasedJobsUnknown, eval_time: 30m, exp_alerts: []}
+      - alertname: LeasedJobsUnknown
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {job: leased, severity: warning}
+            exp_annotations: {summary: "No instance can count the overdue jobs, so a missed run would go unnoticed."}

@@ -20,6 +20,9 @@ func drawCommand(t *rapid.T, state *State) Command {
 	if key == "a" {
 		request.JobKey = fmt.Sprint(state.Generation / 6)
 	}
+	if key == "c" {
+		slot(int(state.Generation/4)-20, 3, 0)(&request)
+	}
 	if key == "b" {
 		delayed(&request)
 	}
@@ -27,6 +30,7 @@ func drawCommand(t *rapid.T, state *State) Command {
 		request, request, request, request, Renew{Generation: generation}, Renew{Generation: generation, Value: &key},
 		Release{Generation: max(generation, 1), CompleteJob: choice}, Lapse{state.Countdown()}, OpenFence{generation}, Revoke{Force: choice},
 		Leave{request.Key, instance}, PassOver{request.Key, instance, nil}, Sweep{state.Revision}, Disable{}, Enable{}, Enable{},
+		Release{Generation: max(generation, 1), Report: &Report{Kind: Failed}}, ForgetJob{JobKey: request.JobKey}, RetireJob{},
 	}).Draw(t, "command")
 }
 

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,10 +69,13 @@ func (w *world) save(change *Change) bool {
 	for _, receipt := range change.Receipts {
 		w.receipts[receipt.RequestID] = &receipt
 	}
+	for _, key := range change.Forgotten {
+		delete(w.jobs, key)
+	}
 	for _, job := range change.Jobs {
 		w.jobs[job.Key] = &job
 	}
-	for _, tenure := range change.Ended {
+	for _, tenure := range slices.Concat(change.Ended, change.Reported) {
 		w.history[tenure.Generation] = &tenure
 	}
 	w.state = change.State

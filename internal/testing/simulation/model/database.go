@@ -25,6 +25,7 @@ const (
 	receipts = "$receipts" // *store.Receipt
 	jobs     = "$jobs"     // *lease.Job
 	tenures  = "$tenures"  // *lease.Tenure
+	actions  = "$actions"  // []lease.Action, all of one lease, oldest first
 	floors   = "$floors"   // int64
 )
 
@@ -121,7 +122,7 @@ func (d *Database) commit(values []written, notices []*store.Notice) store.Time 
 			place, _ := slices.BinarySearch(d.names, w.key.name)
 			d.names = slices.Insert(d.names, place, w.key.name)
 		}
-		if w.key.collection == tenures {
+		if w.key.collection == tenures && len(stored.versions) == 0 {
 			d.ended[w.key.name] = append(d.ended[w.key.name], w.key.number)
 		}
 		stored.versions = append(stored.versions, version{now, w.value})

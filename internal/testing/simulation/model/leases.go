@@ -12,6 +12,7 @@ import (
 )
 
 func leaseKey(name string) key       { return key{collection: leases, name: name} }
+func actionsKey(name string) key     { return key{collection: actions, name: name} }
 func jobKey(name, job string) key    { return key{collection: jobs, name: name, part: job} }
 func receiptKey(name, id string) key { return key{collection: receipts, name: name, part: id} }
 func tenureKey(name string, generation int64) key {
@@ -73,7 +74,7 @@ func (t *transaction) ReadFacts(needs map[string]lease.Needs, facts map[string]l
 
 // Save implements store.Transaction.
 func (t *transaction) Save(changes []*lease.Change) error {
-	writes := func(c *lease.Change) bool { return c.Writes() || len(c.Receipts)+len(c.Jobs) > 0 }
+	writes := func(c *lease.Change) bool { return c.Writes() || len(c.Receipts)+len(c.Jobs)+len(c.Reported) > 0 }
 	if !slices.ContainsFunc(changes, writes) || t.send() != nil {
 		return t.err
 	}
@@ -131,6 +132,9 @@ func (t *transaction) renew(change *lease.Change) (swapped bool) {
 
 func (t *transaction) saveRecords(change *lease.Change) {
 	name := change.State.Name
+	for _, job := range change.Forgotten {
+		t.put(jobKey(name, job), nil)
+	}
 	for _, job := range change.Jobs {
 		t.putJob(name, job)
 	}
@@ -144,6 +148,13 @@ func (t *transaction) saveRecords(change *lease.Change) {
 	}
 	for _, ended := range change.Ended {
 		t.insert(tenureKey(name, ended.Generation), &ended, store.Stale)
+	}
+	for _, reported := range change.Reported {
+		t.put(tenureKey(name, reported.Generation), &reported)
+	}
+	if len(change.Actions) > 0 {
+		earlier, _ := t.get(actionsKey(name)).([]lease.Action)
+		t.put(actionsKey(name), slices.Concat(earlier, change.Actions))
 	}
 	for _, id := range change.Unanswered {
 		if t.database.read(receiptKey(name, id), t.snapshot) != nil {
@@ -159,18 +170,6 @@ func (t *transaction) putJob(name string, job lease.Job) {
 	if t.get(jobKey(name, job.Key)) == nil {
 		t.put(jobKey(name, job.Key), &job)
 	}
-}
-
-// ForgetJob implements store.Store.
-func (s *Store) ForgetJob(_ context.Context, name, job string) (forgotten bool, err error) {
-	err = s.transactPatiently(func(t *transaction) error {
-		forgotten = t.send() == nil && t.get(jobKey(name, job)) != nil
-		if forgotten {
-			t.put(jobKey(name, job), nil)
-		}
-		return t.err
-	})
-	return forgotten, err
 }
 
 // Purge implements store.Store.

@@ -97,7 +97,7 @@ func (s *Store) Leases(_ context.Context, at store.Time, scan store.Scan) iter.S
 		}
 		for _, name := range slices.Clone(s.database.names) {
 			state, exists := s.database.read(leaseKey(name), at).(*lease.State)
-			if !exists || name <= scan.After || !scan.Matches(name) {
+			if !exists || name <= scan.After || !scan.Matches(name) || scan.JobsOnly && state.Schedule == nil {
 				continue
 			}
 			active := !state.Idle() || state.Disabled || len(state.BansAt(s.process.Now())) > 0
@@ -121,4 +121,19 @@ func (s *Store) History(_ context.Context, at store.Time, name string, below int
 		}
 	}
 	return past, nil
+}
+
+// Actions implements store.Store.
+func (s *Store) Actions(_ context.Context, at store.Time, name string, below lease.Position, limit int) ([]lease.Action, error) {
+	if err := s.reachTime(at); err != nil {
+		return nil, err
+	}
+	var found []lease.Action
+	all, _ := s.database.read(actionsKey(name), at).([]lease.Action)
+	for _, action := range slices.Backward(all) {
+		if action.Before(below) && len(found) < limit {
+			found = append(found, action)
+		}
+	}
+	return found, nil
 }

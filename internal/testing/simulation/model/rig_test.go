@@ -167,6 +167,24 @@ func (r *rig) apply(name string, commands ...lease.Command) lease.State {
 	return change.State
 }
 
+// settle commits a command with the facts that it needs, and returns its outcome.
+func (r *rig) settle(name string, command lease.Command) (outcome lease.Outcome) {
+	r.Helper()
+	r.must(r.transact(func(t store.Transaction) error {
+		state := r.readIn(t, name)
+		facts := map[string]lease.Facts{}
+		for {
+			change := lease.Begin(state, lease.Setting{Now: time.Unix(1000, 0), Facts: facts[name]})
+			outcome = change.Apply(command)
+			if !change.Needs.Any() {
+				return t.Save([]*lease.Change{change})
+			}
+			r.must(t.ReadFacts(map[string]lease.Needs{name: change.Needs}, facts))
+		}
+	}))
+	return outcome
+}
+
 func acquire(requestID string) lease.Acquire {
 	return lease.Acquire{Key: requestID, Digest: []byte("digest"), Holder: requestID, TTL: time.Minute}
 }

@@ -94,9 +94,39 @@ func TestReceiptsJobsAndHistoryAreKept(t *testing.T) {
 			r.Errorf("got %+v", a)
 		}
 		for _, want := range []bool{true, false} {
-			if forgotten, err := r.ForgetJob(r.Context(), "a", "may"); err != nil || forgotten != want {
-				r.Errorf("forgotten: %v, %v; want %v", forgotten, err, want)
+			if forgotten := r.settle("a", lease.ForgetJob{JobKey: "may"}).Found; forgotten != want {
+				r.Errorf("forgotten is %t, want %t", forgotten, want)
 			}
+		}
+	})
+}
+
+func TestSchedulesLateReportsAndActionsAreKept(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		request := acquire("first")
+		request.JobKey = "may"
+		request.Slot = &lease.Slot{Time: time.Unix(900, 0), Next: time.Unix(1100, 0)}
+		r.hold("plain")
+		r.settle("a", request)
+		r.settle("a", lease.Revoke{Force: true, Ban: time.Hour})
+		r.apply("a", acquire("second"), lease.Release{Generation: 2}, lease.Disable{}, lease.Enable{})
+		r.settle("a", lease.Release{Generation: 1, Report: &lease.Report{Kind: lease.Stopped}})
+
+		at := r.now()
+		if names := r.names(at, store.Scan{JobsOnly: true}); !slices.Equal(names, []string{"a"}) {
+			r.Errorf("the jobs are %v", names)
+		}
+		past, err := r.History(r.Context(), at, "a", math.MaxInt64, 9)
+		if err != nil || len(past) != 2 || past[1].Report == nil || past[1].Try != 1 {
+			r.Errorf("the history is %+v, %v", past, err)
+		}
+		below := lease.Position{Generation: math.MaxInt64}
+		for _, want := range []lease.ActionKind{lease.ActionEnable, lease.ActionDisable, lease.ActionBan} {
+			found, err := r.Actions(r.Context(), at, "a", below, 1)
+			if err != nil || len(found) != 1 || found[0].Kind != want {
+				r.Fatalf("got %+v, %v; want %s", found, err, want)
+			}
+			below = found[0].Position
 		}
 	})
 }
