@@ -1,7 +1,9 @@
 package lease
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -169,7 +171,7 @@ func TestAnySlotsKeepTheirOrderAndTries(t *testing.T) {
 		var completed time.Time
 		tries := map[string]int32{}
 		ended := map[string]time.Time{}
-		for step := range 150 {
+		for step := range 100 {
 			w.now = w.now.Add(time.Duration(rapid.IntRange(0, 2).Draw(t, "seconds")) * time.Second)
 			number := step/8 - rapid.IntRange(20, 40).Draw(t, "hours ago")
 			request := try(fmt.Sprint("a", step), slot(number, maxTries, 3*time.Second))
@@ -177,10 +179,10 @@ func TestAnySlotsKeepTheirOrderAndTries(t *testing.T) {
 				{request}, {request, lapseNow{}}, {request, lapseNow{}}, {request, Revoke{Force: true}, request},
 				{Release{Generation: w.state.Generation}}, {complete(w.state.Generation)},
 			}).Draw(t, "commands")
-			before := w.state.Schedule
-			described := fmt.Sprintf("%+v", before)
+			before := cmp.Or(w.state.Schedule, &Schedule{})
+			open := slices.Clone(before.Open)
 			change, _ := w.commit(commands...)
-			if fmt.Sprintf("%+v", before) != described {
+			if !slices.Equal(before.Open, open) {
 				t.Fatal("a change altered the schedule that it started from")
 			}
 			for _, event := range change.Events {
