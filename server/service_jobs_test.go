@@ -27,8 +27,8 @@ func hourly(name string, start time.Time, hour int) *leasedv1.AcquireRequest {
 	}
 }
 
-func hoursAgo(hours time.Duration) time.Time {
-	return time.Now().Add(-hours * time.Hour).Truncate(time.Second).UTC()
+func hoursAgo(hours int) time.Time {
+	return time.Now().Add(-time.Duration(hours) * time.Hour).Truncate(time.Second).UTC()
 }
 
 func (n *node) trySlot(request *leasedv1.AcquireRequest) error {
