@@ -130,7 +130,7 @@ func TestMisuseAndRefusalsAreTypedErrors(t *testing.T) {
 		holder := w.acquire(language, longTTL)
 		holder.expect("leading")
 		w.acquire(language, longTTL).expectReason("error", "LEASE_HELD")
-		w.send(command{Op: "acquire", Name: language, WaitMillis: 300}).expectReason("error", "LEASE_HELD")
+		w.send(command{Op: "acquire", Name: language, WaitMillis: new(int64(300))}).expectReason("error", "LEASE_HELD")
 
 		unmatched, forbidden, jobless := s.increment(holder), s.increment(holder), s.increment(holder)
 		unmatched.ExpectMatched, forbidden.Database, jobless.CompleteJob = new(int64(1)), s.database, true

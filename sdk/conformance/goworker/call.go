@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"log"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -40,8 +42,16 @@ func (c *call) options() []client.LeaseOption {
 	if c.TTLMillis != 0 {
 		options = append(options, client.TTL(time.Duration(c.TTLMillis)*time.Millisecond))
 	}
-	if c.WaitMillis != 0 {
-		options = append(options, client.Wait(time.Duration(c.WaitMillis)*time.Millisecond))
+	if c.WaitMillis != nil {
+		options = append(options, client.Wait(time.Duration(*c.WaitMillis)*time.Millisecond))
+	}
+	if c.OncePer != "" || c.OncePerMillis != 0 {
+		zone, err := time.LoadLocation(c.Zone)
+		if err != nil {
+			log.Fatal(err)
+		}
+		length := time.Duration(c.OncePerMillis) * time.Millisecond
+		options = append(options, client.OncePer(cmp.Or(c.OncePer, length.String()), zone))
 	}
 	return options
 }
@@ -67,7 +77,7 @@ func (c *call) acquire(ctx context.Context) error {
 
 func (c *call) work(ctx context.Context, lease *client.Lease) (finish protocol.Command, err error) {
 	c.lease.Store(lease)
-	c.emit("leading", protocol.Event{Generation: lease.Generation()})
+	c.emit("leading", protocol.Event{Generation: lease.Generation(), JobKey: lease.JobKey()})
 	var stop error
 	select {
 	case finish = <-c.finish:
@@ -101,9 +111,12 @@ func (c *call) watch(ctx context.Context) error {
 		state := event.GetState()
 		change := protocol.Event{Type: strings.TrimPrefix(event.GetType().String(), "EVENT_TYPE_"), Name: state.GetName()}
 		tenure := state.GetLease()
-		if event.GetType() == leasedv1.EventType_EVENT_TYPE_ENDED {
+		if event.GetType() == leasedv1.EventType_EVENT_TYPE_ENDED || event.GetType() == leasedv1.EventType_EVENT_TYPE_REPORTED {
 			tenure = state.GetPrevious().GetLease()
 			change.EndReason = strings.TrimPrefix(state.GetPrevious().GetEndReason().String(), "END_REASON_")
+			if outcome := state.GetPrevious().GetOutcome(); outcome != nil {
+				change.Outcome = strings.TrimPrefix(outcome.GetKind().String(), "OUTCOME_KIND_")
+			}
 		}
 		change.Generation, change.Holder, change.Value = tenure.GetGeneration(), tenure.GetHolder(), tenure.GetValue()
 		c.emit("change", change)
@@ -120,6 +133,8 @@ func describeError(err error) protocol.Event {
 	switch {
 	case errors.Is(err, client.ErrLost), errors.Is(err, client.ErrReleased):
 		event.Reason = "LEASE_LOST"
+	case errors.Is(err, client.ErrJobCompleted):
+		event.Reason = "JOB_COMPLETED"
 	case errors.Is(err, context.Canceled):
 		event.Reason = "CANCELLED"
 	case errors.Is(err, client.ErrUnavailable):

@@ -64,9 +64,10 @@ def emit_change(command: Message, event: leased.Event) -> None:
     if state := event.state:
         fields["name"] = state.name
         tenure = state.tenure
-        if event.type is leased.EventType.ENDED and state.end_reason:
+        if event.type in (leased.EventType.ENDED, leased.EventType.REPORTED) and state.end_reason:
             tenure = state.previous
             fields["end_reason"] = state.end_reason.name
+            fields["outcome"] = state.outcome.kind.name if state.outcome else ""
         if tenure:
             fields.update(generation=str(tenure.generation), holder=tenure.holder, value=tenure.value)
     emit(command, "change", **fields)

@@ -21,7 +21,7 @@ class Call:
 
     async def work(self, lease: leased.aio.Lease) -> Message:
         self.lease, self.finish = lease, asyncio.Future()
-        emit(self.command, "leading", generation=str(lease.generation))
+        emit(self.command, "leading", generation=str(lease.generation), job_key=lease.job_key)
         try:
             finish = await asyncio.shield(self.finish)
         except asyncio.CancelledError as cancellation:

@@ -20,7 +20,7 @@ class Call:
 
     def work(self, lease: leased.Lease) -> Message:
         self.lease, self.finish = lease, None
-        emit(self.command, "leading", generation=str(lease.generation))
+        emit(self.command, "leading", generation=str(lease.generation), job_key=lease.job_key)
         try:
             while self.finish is None:
                 lease.sleep(0.01)

@@ -23,6 +23,9 @@ interface Command {
   wait_ms?: number;
   value?: string;
   job_key?: string;
+  once_per?: leased.LeaseOptions["oncePer"];
+  once_per_ms?: number;
+  zone?: string;
   fail?: boolean;
   ignore_stop?: boolean;
   complete_job?: boolean;
@@ -59,6 +62,7 @@ function describe(error: unknown): object {
   if (error instanceof leased.LeaseLostError) {
     return { reason: "LEASE_LOST", end_reason: error.endReason, message };
   }
+  if (error instanceof leased.JobCompletedError) return { reason: "JOB_COMPLETED", message };
   if (error instanceof leased.LeasedError) {
     return { reason: error.reason, field: error.details.field, message };
   }
@@ -85,7 +89,7 @@ async function work(
     emit(command, "stopping", describe(signal.reason));
   };
   task.lease = lease;
-  emit(command, "leading", { generation: String(lease.generation) });
+  emit(command, "leading", { generation: String(lease.generation), job_key: lease.jobKey });
   signal.addEventListener("abort", stopping);
   const finish = await new Promise<Command>((resolve) => (task.finish = resolve));
   signal.removeEventListener("abort", stopping);
@@ -96,7 +100,9 @@ async function work(
 
 async function hold(client: leased.Client, command: Command, task: Task): Promise<void> {
   const { name = "", holder, value, ttl_ms: ttlMs, job_key: jobKey } = command;
-  const options = { holder, value, ttlMs, jobKey, signal: task.cancel.signal };
+  const { wait_ms: waitMs, once_per: oncePer, once_per_ms: oncePerMs, zone: timeZone } = command;
+  const period = { oncePer, oncePerMs, timeZone };
+  const options = { holder, value, ttlMs, waitMs, jobKey, ...period, signal: task.cancel.signal };
   if (command.op === "lead") {
     const onStatus = (status: leased.Status): void => {
       task.status = status;
@@ -104,7 +110,7 @@ async function hold(client: leased.Client, command: Command, task: Task): Promis
     await client.lead(name, work.bind(null, command, task), { ...options, onStatus });
     return;
   }
-  await using lease = await client.acquire(name, { ...options, waitMs: command.wait_ms });
+  await using lease = await client.acquire(name, options);
   const finish = await work(command, task, lease, lease.signal);
   await lease.release({ completeJob: finish.complete_job });
 }
@@ -113,7 +119,8 @@ async function watch(client: leased.Client, command: Command, signal: AbortSigna
   const { name, prefix } = command;
   for await (const { type, state } of client.watch({ name, prefix, signal })) {
     if (type === leased.EventType.HEARTBEAT) continue;
-    const past = type === leased.EventType.ENDED ? state?.previous : undefined;
+    const ended = type === leased.EventType.ENDED || type === leased.EventType.REPORTED;
+    const past = ended ? state?.previous : undefined;
     const tenure = past ? past.lease : state?.lease;
     emit(command, "change", {
       type: type.replace("EVENT_TYPE_", ""),
@@ -122,6 +129,7 @@ async function watch(client: leased.Client, command: Command, signal: AbortSigna
       holder: tenure?.holder,
       value: tenure?.value,
       end_reason: past?.endReason.replace("END_REASON_", ""),
+      outcome: past?.outcome?.kind.replace("OUTCOME_KIND_", ""),
     });
   }
 }

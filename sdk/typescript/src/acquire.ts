@@ -13,10 +13,11 @@ import {
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { type AcquireRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { healthCheck, type Instance } from "./instance.js";
-import { type AcquireOptions, checkAcquire, defaultTtlMs } from "./options.js";
+import { checkAcquire, defaultTtlMs } from "./options.js";
+import type { Terms } from "./period.js";
 import { Scope } from "./signals.js";
 import { Tenure } from "./tenure.js";
-import { clamp, jitter, now, sleep, toDuration } from "./time.js";
+import { clamp, jitter, now, sleep, toDuration, toMs } from "./time.js";
 import { attemptMs, required, type Transport } from "./transport.js";
 
 /** The API has no "forever", so this stands for it. */
@@ -43,10 +44,16 @@ export interface WaitListener {
 export async function acquire(
   transport: Transport,
   name: string,
-  options: AcquireOptions,
+  options: Terms,
   listener: WaitListener = {},
 ): Promise<Tenure> {
   checkAcquire(name, options);
+  const earlyMs = toMs(options.slot?.time) - Date.now();
+  if (earlyMs > 0) {
+    const scope = new Scope(options.signal, transport.closed);
+    await sleep(earlyMs, scope.signal);
+    scope.close();
+  }
   const waitUntil = now() + (options.waitMs ?? 0);
   for (;;) {
     try {
@@ -67,7 +74,7 @@ export async function acquire(
 async function acquireOnce(
   transport: Transport,
   name: string,
-  options: AcquireOptions,
+  options: Terms,
   waitUntil: number,
   listener: WaitListener,
 ): Promise<Tenure> {
@@ -83,6 +90,7 @@ async function acquireOnce(
     lockDelay: toDuration(options.lockDelayMs ?? 0),
     jobKey: options.jobKey ?? "",
     nonce: "",
+    slot: options.slot,
   };
   const sentAt = now();
   const giveUpAt = Math.max(waitUntil, sentAt + transport.retryForMs);

@@ -13,6 +13,7 @@ import {
   clientOptions,
   tlsOptions,
 } from "./options.js";
+import { choosePeriod } from "./period.js";
 import { required, Transport } from "./transport.js";
 import { watch, type WatchOptions, watchOptions } from "./watch.js";
 
@@ -35,7 +36,7 @@ export class Client implements Disposable {
    * and an operator's reason for a wait are reported as process warnings.
    *
    * Work that returns without having been told to stop completes the job key. If that key is
-   * already complete, lead throws JobCompletedError.
+   * already complete, lead throws JobCompletedError. The lease's history shows how the work ended.
    */
   async lead<Result>(name: string, work: Work<Result>, options: LeadOptions = {}): Promise<Result> {
     checkArguments("lead", arguments.length, ["name", "work", "options"]);
@@ -47,7 +48,7 @@ export class Client implements Disposable {
   async acquire(name: string, options: AcquireOptions = {}): Promise<Lease> {
     checkArguments("acquire", arguments.length, ["name", "options"]);
     checkOptions("acquire", options, acquireOptions);
-    return new Lease(await acquire(this.#transport, name, options));
+    return new Lease(await acquire(this.#transport, name, choosePeriod(options, Date.now())));
   }
 
   /**

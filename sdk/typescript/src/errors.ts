@@ -33,9 +33,9 @@ export class LeaseLostError extends LeasedError {
   );
 }
 
-/** The job key has been completed, so there is nothing left to do. */
+/** The job key is complete, or a later period has taken its place, so there is nothing to do. */
 export class JobCompletedError extends LeasedError {
-  declare readonly reason: "JOB_COMPLETED";
+  declare readonly reason: "JOB_COMPLETED" | "SLOT_SUPERSEDED";
 }
 
 /** An argument breaks a rule of the API. */

@@ -13,6 +13,7 @@ export {
   UnavailableError,
   WriteError,
 } from "./errors.js";
+export { type Outcome, OutcomeKind } from "./gen/leased/v1/job.js";
 export { type Ban, EndReason, type LeaseState } from "./gen/leased/v1/lease.js";
 export { EventType, type WatchResponse } from "./gen/leased/v1/lease_service.js";
 export type { LeadOptions, Status, Work } from "./lead.js";

@@ -7,6 +7,8 @@ import type { OptionNames } from "./arguments.js";
 import { invalidField, isTransient, LeasedError, LeaseLostError } from "./errors.js";
 import { Lease } from "./lease.js";
 import { type LeaseOptions, leaseOptions } from "./options.js";
+import { completed, isInterruption, unfinished } from "./outcome.js";
+import { choosePeriod, type Terms } from "./period.js";
 import { refreshOnRead, Scope } from "./signals.js";
 import type { Tenure } from "./tenure.js";
 import { jitter, now, sleep } from "./time.js";
@@ -30,6 +32,8 @@ export type Status = "standby" | "leading" | "unreachable" | "idle";
 export type Work<Result> = (lease: Lease, signal: AbortSignal) => Result | Promise<Result>;
 
 export interface LeadOptions extends LeaseOptions {
+  /** How long to queue before LeaseHeldError; for ever by default. 0 skips a run that another has. */
+  waitMs?: number;
   /** Stops the wait or the work. The lease is renewed until the work has returned. */
   signal?: AbortSignal;
   /** Hears each change of status, with the error behind it if there is one. */
@@ -38,6 +42,7 @@ export interface LeadOptions extends LeaseOptions {
 
 export const leadOptions: OptionNames<LeadOptions> = {
   ...leaseOptions,
+  waitMs: true,
   signal: true,
   onStatus: true,
 };
@@ -55,13 +60,14 @@ export async function lead<Result>(
     throw invalidField("work", "must be a function, and not a generator");
   }
   const report = reporter(name, options.onStatus);
+  const terms = choosePeriod(options, Date.now());
   const scope = new Scope(options.signal, transport.closed);
   try {
     for (let backoffMs = firstBackoffMs; ; backoffMs = Math.min(2 * backoffMs, longestBackoffMs)) {
-      const tenure = await stand(transport, name, options, scope.signal, report);
+      const tenure = await stand(transport, name, terms, scope.signal, report);
       const grantedAt = now();
-      const outcome = await serve(tenure, work, scope.signal, report);
-      if (outcome) return outcome.result;
+      const served = await serve(tenure, work, scope.signal, report);
+      if (served) return served.result;
       if (now() - grantedAt >= steadyTenureMs) backoffMs = firstBackoffMs;
       await sleep(jitter(backoffMs), scope.signal);
     }
@@ -71,11 +77,14 @@ export async function lead<Result>(
   }
 }
 
-/** Waits for the next tenure, through outages and bans. It gives each of an operator's reasons once. */
+/**
+ * Waits for the next tenure, and gives each of an operator's reasons once. Only a wait without end
+ * goes on through outages and bans.
+ */
 async function stand(
   transport: Transport,
   name: string,
-  options: LeaseOptions,
+  terms: Terms,
   signal: AbortSignal,
   report: Report,
 ): Promise<Tenure> {
@@ -87,12 +96,13 @@ async function stand(
   const onContact = (error: LeasedError | undefined): void => {
     report(error ? "unreachable" : "standby", error);
   };
-  const forever = { ...options, waitMs: Infinity, signal };
+  const { waitMs = Infinity } = terms;
+  const waiting = { ...terms, waitMs, signal };
   for (;;) {
     try {
-      return await acquire(transport, name, forever, { onContact, onDisabled });
+      return await acquire(transport, name, waiting, { onContact, onDisabled });
     } catch (error) {
-      if (signal.aborted || !(error instanceof LeasedError)) throw error;
+      if (signal.aborted || waitMs !== Infinity || !(error instanceof LeasedError)) throw error;
       if (["HOLDER_BANNED", "LEASE_DISABLED"].includes(error.reason)) {
         onContact(undefined);
         onDisabled(error);
@@ -126,6 +136,8 @@ async function serve<Result>(
     scope.signal.throwIfAborted();
     report("leading");
     const result = await work(lease, scope.signal);
+    const stopped = scope.signal.aborted && !tenure.jobCompleted;
+    tenure.outcome ??= stopped ? unfinished(scope.signal.reason, scope.signal) : completed;
     if (tenure.jobCompleted) return { result };
     if (tenure.lost) return undefined;
     if (!tenure.grant.jobKey || !lease.held) return { result };
@@ -140,10 +152,11 @@ async function serve<Result>(
       },
     );
   } catch (error) {
+    tenure.outcome ??= unfinished(error, scope.signal);
     if (!tenure.lost) throw error;
-    const interrupted =
-      error instanceof LeaseLostError || (error instanceof Error && error.name === "AbortError");
-    if (!interrupted) warn(lease.name, "the work failed after it was told to stop", error);
+    if (!isInterruption(error)) {
+      warn(lease.name, "the work failed after it was told to stop", error);
+    }
     return undefined;
   } finally {
     // The work's outcome matters more than this one: an unreleased lease lapses by itself.

@@ -4,6 +4,7 @@ import { invalidField, isTransient, LeaseLostError } from "./errors.js";
 import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
 import { isOperation, type Operation, type OperationResult } from "./operations.js";
 import { checkLabel, checkValue } from "./options.js";
+import { completed } from "./outcome.js";
 import type { Tenure } from "./tenure.js";
 import { clamp } from "./time.js";
 import { attemptMs } from "./transport.js";
@@ -21,6 +22,8 @@ const completeOptions: OptionNames<CompleteOptions> = { completeJob: true };
 export class Lease implements AsyncDisposable {
   readonly name: string;
   readonly holder: string;
+  /** The key that the tenure was granted for, such as the period that oncePer chose. */
+  readonly jobKey: string;
   /** The fencing token. */
   readonly generation: bigint;
   /** Aborts, with a LeaseLostError, when the tenure ends. Reading it checks the deadline. */
@@ -32,6 +35,7 @@ export class Lease implements AsyncDisposable {
     this.#tenure = tenure;
     this.name = tenure.grant.name;
     this.holder = tenure.grant.holder;
+    this.jobKey = tenure.grant.jobKey;
     this.generation = tenure.grant.generation;
     this.signal = tenure.signal;
   }
@@ -99,9 +103,10 @@ export class Lease implements AsyncDisposable {
     // Past its deadline the lease is about to lapse anyway.
     const withinMs = clamp(this.timeLeftMs, 2000, 5000);
     this.#tenure.release();
-    const { transport } = this.#tenure;
+    if (completeJob) this.#tenure.outcome ??= completed;
+    const { transport, outcome } = this.#tenure;
     const method = LeaseServiceService.release;
-    const request = { name: this.name, generation: this.generation, completeJob };
+    const request = { name: this.name, generation: this.generation, completeJob, outcome };
     if (completeJob) await commit("the job's completion", transport, method, request, attemptMs);
     else await transport.call(method, request, withinMs);
     this.#tenure.jobCompleted ||= completeJob;

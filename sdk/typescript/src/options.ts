@@ -37,6 +37,12 @@ export interface LeaseOptions {
   lockDelayMs?: number;
   /** Names one run of a job, which can be completed only once. */
   jobKey?: string;
+  /** Makes the current period the job key. A call just before a period begins waits for that one. */
+  oncePer?: "hour" | "day" | "week" | "month";
+  /** The same for a period that divides a day. */
+  oncePerMs?: number;
+  /** The period's IANA time zone; UTC by default. */
+  timeZone?: string;
 }
 
 export interface AcquireOptions extends LeaseOptions {
@@ -59,6 +65,9 @@ export const leaseOptions: OptionNames<LeaseOptions> = {
   value: true,
   lockDelayMs: true,
   jobKey: true,
+  oncePer: true,
+  oncePerMs: true,
+  timeZone: true,
 };
 export const acquireOptions: OptionNames<AcquireOptions> = {
   ...leaseOptions,

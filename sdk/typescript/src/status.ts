@@ -11,6 +11,7 @@ const classes: Partial<Record<errors.Reason, typeof errors.LeasedError>> = {
   LEASE_LOST: errors.LeaseLostError,
   STALE_GENERATION: errors.LeaseLostError,
   JOB_COMPLETED: errors.JobCompletedError,
+  SLOT_SUPERSEDED: errors.JobCompletedError,
   EXPECTATION_FAILED: errors.WriteError,
   DUPLICATE_KEY: errors.WriteError,
   WRITE_REJECTED: errors.WriteError,

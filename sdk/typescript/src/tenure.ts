@@ -1,6 +1,7 @@
 // The clock of one tenure: its renewals, its deadline and its end.
 
 import { LeaseLostError } from "./errors.js";
+import type { Outcome } from "./gen/leased/v1/job.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { renew, type Renewal } from "./renewal.js";
 import { refreshOnRead, Scope } from "./signals.js";
@@ -10,6 +11,8 @@ import type { Transport } from "./transport.js";
 export class Tenure {
   /** Whether a write or a release has completed the job key. */
   jobCompleted = false;
+  /** How the work ended, for the release to report. */
+  outcome: Outcome | undefined;
   readonly #ended = new Scope();
   #loss: LeaseLostError | undefined;
   #letGo = false;

@@ -76,7 +76,7 @@ test("an argument that would be dropped is refused by name before anything is se
     ["limit", payments, "deleteMany", {}, { limit: 1 }],
     ["arguments[1]", payments, "insert", {}, {}],
     ["job_key", client, "lead", "job", work, { job_key: "x" }],
-    ["waitMs", client, "lead", "job", work, { waitMs: 0 }],
+    ["wait", client, "lead", "job", work, { wait: 0 }],
     ["options", client, "lead", "job", work, signal],
     ["onStatus", client, "lead", "job", work, { onStatus: "log" }],
     [

@@ -18,9 +18,13 @@ type Command struct {
 	Prefix     string `json:"prefix,omitempty"`
 	Holder     string `json:"holder,omitempty"`
 	TTLMillis  int64  `json:"ttl_ms,omitempty"`
-	WaitMillis int64  `json:"wait_ms,omitempty"`
+	WaitMillis *int64 `json:"wait_ms,omitempty"`
 	Value      string `json:"value,omitempty"`
 	JobKey     string `json:"job_key,omitempty"`
+
+	OncePer       string `json:"once_per,omitempty"`
+	OncePerMillis int64  `json:"once_per_ms,omitempty"`
+	Zone          string `json:"zone,omitempty"`
 
 	Fail        bool `json:"fail,omitempty"`
 	IgnoreStop  bool `json:"ignore_stop,omitempty"`
@@ -43,6 +47,8 @@ type Event struct {
 	Holder     string `json:"holder,omitempty"`
 	Value      string `json:"value,omitempty"`
 	EndReason  string `json:"end_reason,omitempty"`
+	JobKey     string `json:"job_key,omitempty"`
+	Outcome    string `json:"outcome,omitempty"`
 
 	Status  string   `json:"status,omitempty"`
 	URI     string   `json:"uri,omitempty"`

@@ -21,6 +21,7 @@ from leased._errors import (
     NoGatewayError,
     NotAllowedError,
     OverloadedError,
+    SlotRefusedError,
     StoppedError,
     UnauthenticatedError,
     UnavailableError,
@@ -31,7 +32,7 @@ from leased._errors import (
 )
 from leased._fields import FOREVER
 from leased._operations import Delete, Insert, Operation, OperationResult, Replace, Update
-from leased._state import Ban, EndReason, Event, EventType, LeaseState, Status, Tenure
+from leased._state import Ban, EndReason, Event, EventType, LeaseState, Outcome, OutcomeKind, Status, Tenure
 
 __all__ = [
     "FOREVER",
@@ -58,8 +59,11 @@ __all__ = [
     "NotAllowedError",
     "Operation",
     "OperationResult",
+    "Outcome",
+    "OutcomeKind",
     "OverloadedError",
     "Replace",
+    "SlotRefusedError",
     "Status",
     "StoppedError",
     "Tenure",

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 from leased._errors import StoppedError
 from leased._fields import DEFAULT_TTL, FOREVER, Seconds, check_seconds, check_terms, invalid
@@ -37,10 +38,11 @@ class Lease(BaseLease):
     def __enter__(self) -> "Lease":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+        stop = StoppedError("the stop event is set") if self._stop and self._stop.is_set() else None
         # A block that ends because it saw the event has not finished its job.
-        stopped = kind is None and self._holding.job_open and self._stop is not None and self._stop.is_set()
-        self._conclude(finished=kind is None and not stopped).result()
+        stopped = error is None and self._holding.job_open and stop is not None
+        self._conclude(finished=error is None and not stopped, error=error, stop=stop).result()
         if stopped:
             raise StoppedError("the stop event is set, so the job stays open")
 
@@ -100,12 +102,15 @@ class Client(BaseClient):
         name: str,
         work: Callable[[Lease], T],
         *,
+        wait: Seconds = FOREVER,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
         guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
+        once_per: str | Seconds | None = None,
+        zone: str | ZoneInfo | None = None,
         stop: threading.Event | None = None,
     ) -> T:
         """Waits for the lease, calls work in this thread, releases, and returns what work returned.
@@ -114,6 +119,7 @@ class Client(BaseClient):
         completes the job key. The keywords are those of `acquire`.
 
         Raises:
+            LeaseHeldError: `wait` is over. With 0, a host skips a run that another has.
             JobCompletedError: The job key is already complete.
             StoppedError: `stop` was set. The lease was kept until work ended; the job is not completed.
         """
@@ -121,11 +127,12 @@ class Client(BaseClient):
             raise invalid("work", "must be a plain function; leased.aio.Client takes an async one")
         if inspect.isgeneratorfunction(work) or inspect.isasyncgenfunction(work):
             raise invalid("work", "must not be a generator: calling one runs none of it")
-        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        campaign = self._session.campaign(terms)
         try:
             while True:
                 _check_stop(stop)
-                lease = Lease(self._session, _result(self._session.stand(campaign), stop), stop)
+                lease = Lease(self._session, _result(self._session.stand(campaign, wait), stop), stop)
                 try:
                     with lease:
                         result = work(lease)
@@ -153,6 +160,8 @@ class Client(BaseClient):
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
+        once_per: str | Seconds | None = None,
+        zone: str | ZoneInfo | None = None,
         stop: threading.Event | None = None,
     ) -> Lease:
         """Starts a tenure, which the caller must release. Durations are seconds or timedeltas.
@@ -166,6 +175,9 @@ class Client(BaseClient):
             value: What the tenure advertises, such as an address.
             lock_delay: How long the lease stays free if the tenure ends without a release.
             job_key: Names one run of a job, which can be completed only once.
+            once_per: Makes the current period the job key: "hour", "day", "week", "month" or a duration
+                that divides a day. A call just before a period begins waits for it, and runs that one.
+            zone: The IANA time zone of `once_per`. The default is UTC.
             stop: Once set, ends the wait, and makes the lease's `check` and `sleep` raise StoppedError.
 
         Raises:
@@ -173,7 +185,8 @@ class Client(BaseClient):
             JobCompletedError: The job key is already complete.
             UnavailableError: No instance answered.
         """
-        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        campaign = self._session.campaign(terms)
         _check_stop(stop)
         try:
             return Lease(self._session, _result(self._session.acquire(campaign, wait), stop), stop)

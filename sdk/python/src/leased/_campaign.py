@@ -66,6 +66,8 @@ class Campaign:
         return Status.UNREACHABLE if self._route.unreachable else Status.STANDBY
 
     async def acquire(self, wait: float, on_disabled: _OnDisabled | None = None) -> Holding:
+        if self.terms.slot:
+            await asyncio.sleep(self.terms.slot.time.ToMilliseconds() / 1000 - time.time())
         deadline = time.monotonic() + wait
         while True:
             if self._closed:
@@ -83,8 +85,11 @@ class Campaign:
                 if time.monotonic() >= deadline:
                     raise
 
-    async def stand(self) -> Holding:
-        """Waits for the next tenure, through outages and bans. It logs each of an operator's reasons once."""
+    async def stand(self, wait: float) -> Holding:
+        """Waits for the next tenure, and logs each of an operator's reasons once.
+
+        Only a wait without end goes on through outages and bans.
+        """
         if self.holding:
             await self._back_off()
         said: set[str] = set()
@@ -96,10 +101,14 @@ class Campaign:
 
         while True:
             try:
-                holding = await self.acquire(FOREVER, on_disabled)
+                holding = await self.acquire(wait, on_disabled)
             except UnavailableError:
+                if wait != FOREVER:
+                    raise
                 await _pause(_REQUEUE)
             except (HolderBannedError, LeaseDisabledError) as refusal:
+                if wait != FOREVER:
+                    raise
                 on_disabled(str(refusal))
                 await _pause(_BAN_RETRY)
             else:
@@ -164,6 +173,7 @@ class Campaign:
             request_id=request_id,
             value=self.terms.value,
             job_key=self.terms.job_key,
+            slot=self.terms.slot,
         )
         wait = min(max(wait, 0), _LONGEST_WAIT)
         request.ttl.FromNanoseconds(round(self.terms.ttl * 1e9))

@@ -39,7 +39,11 @@ class HolderBannedError(LeasedError):
 
 
 class JobCompletedError(LeasedError):
-    """The job key is already complete, so there is nothing to do."""
+    """The job key is already complete, or a later period has taken its place, so there is nothing to do."""
+
+
+class SlotRefusedError(LeasedError):
+    """The period is ahead of the service's clock, is resting after a try, or has used up its tries."""
 
 
 class WriteError(LeasedError):

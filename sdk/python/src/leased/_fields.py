@@ -3,11 +3,15 @@
 import math
 import os
 import socket
+import time
 import unicodedata
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from leased._errors import InvalidFieldError
+from leased._period import DAY, NAMED_LENGTHS, Period
+from leased.v1 import job_pb2
 
 Seconds = float | timedelta
 
@@ -35,6 +39,7 @@ class Terms:
     value: str
     lock_delay: float
     job_key: str
+    slot: job_pb2.Slot | None
 
 
 def check_terms(
@@ -45,7 +50,17 @@ def check_terms(
     value: str,
     lock_delay: Seconds,
     job_key: str,
+    once_per: str | Seconds | None,
+    zone: str | ZoneInfo | None,
 ) -> Terms:
+    """Also chooses the period, which then holds for the whole call."""
+    slot = None
+    if once_per is not None:
+        if job_key:
+            raise invalid("once_per", "makes the job key, so it cannot be combined with job_key")
+        job_key, slot = Period(_check_length(once_per), _check_zone(zone)).current(time.time_ns() // 10**6)
+    elif zone is not None:
+        raise invalid("zone", "needs once_per")
     ttl = check_seconds("ttl", ttl, 0.5, 24 * 3600)
     return Terms(
         name=check_name(name),
@@ -55,7 +70,35 @@ def check_terms(
         value=check_value(value),
         lock_delay=check_seconds("lock_delay", lock_delay, 0, 60),
         job_key=check_label("job_key", job_key),
+        slot=slot,
     )
+
+
+def _check_length(once_per: str | Seconds) -> int:
+    """Returns milliseconds."""
+    if isinstance(once_per, str):
+        if once_per not in NAMED_LENGTHS:
+            rule = f'must be "hour", "day", "week", "month", seconds or a timedelta, not {once_per!r}'
+            raise invalid("once_per", rule)
+        return NAMED_LENGTHS[once_per]
+    seconds = check_seconds("once_per", once_per, 0.001, DAY // 1000)
+    length = round(seconds * 1000)
+    if length / 1000 != seconds or DAY % length:
+        raise invalid("once_per", f"must divide a day into parts of whole milliseconds, unlike {seconds} s")
+    return length
+
+
+def _check_zone(zone: str | ZoneInfo | None) -> tzinfo:
+    if zone is None:
+        return timezone.utc
+    name = check_text("zone", zone.key if isinstance(zone, ZoneInfo) else zone)
+    if name == "localtime":
+        raise invalid("zone", "must be the same on every host, which localtime is not")
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        rule = f"must be an IANA name, such as Europe/Berlin, but this host's tzdata has no {name!r}"
+        raise invalid("zone", rule) from None
 
 
 def invalid(field: str, rule: str) -> InvalidFieldError:

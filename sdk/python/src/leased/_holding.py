@@ -15,7 +15,7 @@ from leased._fields import Terms, invalid
 from leased._instance import Instance
 from leased._loop import abandon
 from leased._route import ATTEMPT_LIMIT, Route
-from leased.v1 import lease_pb2
+from leased.v1 import job_pb2, lease_pb2
 from leased.v1 import lease_service_pb2 as api
 
 log = logging.getLogger("leased")
@@ -50,6 +50,7 @@ class Holding:
         self._renewing = asyncio.Lock()
         self._releasing = asyncio.Lock()
         self._released = False
+        self._outcome: job_pb2.Outcome | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
     def __str__(self) -> str:
@@ -137,13 +138,18 @@ class Holding:
             if self._released and not complete_job:
                 return
             self.let_go = True
+            if complete_job:
+                self._report(job_pb2.Outcome(kind=job_pb2.OUTCOME_KIND_COMPLETED))
             with self._ending:
                 if not self.loss:
                     self.ended.set_result(LeaseLostError(f"{self} was released", {"end_reason": "RELEASED"}))
             for task in self._tasks:
                 task.cancel()
             request = api.ReleaseRequest(
-                name=self.terms.name, generation=self.generation, complete_job=complete_job
+                name=self.terms.name,
+                generation=self.generation,
+                complete_job=complete_job,
+                outcome=self._outcome,
             )
 
             async def send(instance: Instance) -> None:
@@ -166,11 +172,12 @@ class Holding:
         except LeasedError as error:
             log.warning("%s was not released and will lapse: %s", self, error)
 
-    async def conclude(self, finished: bool) -> None:
+    async def conclude(self, finished: bool, outcome: job_pb2.Outcome) -> None:
         """Ends the tenure after its work.
 
         Finished work completes the job key. It raises LeaseLostError if the tenure did not last as long.
         """
+        self._report(outcome)
         try:
             if finished and not self.let_go and not self.job_completed:
                 self.check()
@@ -183,6 +190,10 @@ class Holding:
             raise
         finally:
             await self.give_back()
+
+    def _report(self, outcome: job_pb2.Outcome) -> None:
+        """The first report counts."""
+        self._outcome = self._outcome or outcome
 
     def _trust(self, lease: lease_pb2.Lease, sent: float) -> None:
         guard = self.terms.guard

@@ -15,6 +15,7 @@ from leased._holding import Holding, log
 from leased._instance import File, Instance, connect
 from leased._loop import Loop
 from leased._operations import Operation, OperationResult, decode_results, encode_write
+from leased._outcome import judge
 from leased._route import ATTEMPT_LIMIT, Route
 from leased._state import LeaseState, Status, decode_state
 from leased._watch import Watch
@@ -48,12 +49,13 @@ class Session:
 
         return self.loop.submit(acquire)
 
-    def stand(self, campaign: Campaign) -> Future[Holding]:
+    def stand(self, campaign: Campaign, wait: Seconds) -> Future[Holding]:
         """The caller must withdraw when it stops standing."""
+        seconds = _fields.check_seconds("wait", wait, 0)
 
         async def stand() -> Holding:
             self._enter(campaign)
-            return await campaign.stand()
+            return await campaign.stand(seconds)
 
         return self.loop.submit(stand)
 
@@ -187,6 +189,11 @@ class BaseLease:
         return Int64(self._holding.generation)
 
     @property
+    def job_key(self) -> str:
+        """The key that the tenure was granted for, such as the period that `once_per` chose."""
+        return self._holding.terms.job_key
+
+    @property
     def held(self) -> bool:
         """Whether the holder may still work, by the clock. Once false, it stays false."""
         return self._holding.loss is None
@@ -215,8 +222,13 @@ class BaseLease:
         complete = _fields.check_flag("complete_job", complete_job)
         return self._session.loop.submit(lambda: self._holding.release(complete), cleanup=True)
 
-    def _conclude(self, finished: bool) -> Future[None]:
-        return self._session.loop.submit(lambda: self._holding.conclude(finished), cleanup=True)
+    def _conclude(
+        self, finished: bool, error: BaseException | None, stop: BaseException | None
+    ) -> Future[None]:
+        """error is what the work raised, and stop is the caller's request to stop it, if there was one."""
+        loss = self._holding.loss
+        outcome = judge(error, loss if self._holding.was_lost else stop, self._holding.job_completed)
+        return self._session.loop.submit(lambda: self._holding.conclude(finished, outcome), cleanup=True)
 
     def _stands_again(self, error: BaseException) -> bool:
         """Whether lead should try for another tenure, after work that ended with this error."""

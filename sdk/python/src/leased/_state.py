@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from enum import Enum
 
-from leased.v1 import lease_pb2, lease_service_pb2
+from leased.v1 import job_pb2, lease_pb2, lease_service_pb2
 
 
 class Status(Enum):
@@ -28,6 +28,15 @@ class EndReason(Enum):
     REVOKED = lease_pb2.END_REASON_REVOKED
 
 
+class OutcomeKind(Enum):
+    """How a tenure's work ended."""
+
+    COMPLETED = job_pb2.OUTCOME_KIND_COMPLETED
+    FAILED = job_pb2.OUTCOME_KIND_FAILED
+    STOPPED = job_pb2.OUTCOME_KIND_STOPPED
+    TIMED_OUT = job_pb2.OUTCOME_KIND_TIMED_OUT
+
+
 class EventType(Enum):
     """What an Event reports."""
 
@@ -41,6 +50,8 @@ class EventType(Enum):
     DISABLED = lease_service_pb2.EVENT_TYPE_DISABLED
     ENABLED = lease_service_pb2.EVENT_TYPE_ENABLED
     HEARTBEAT = lease_service_pb2.EVENT_TYPE_HEARTBEAT
+    REPORTED = lease_service_pb2.EVENT_TYPE_REPORTED
+    """The holder of `previous` reported its outcome after the tenure had ended."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,18 @@ class Tenure:
     value: str
     job_key: str
     acquired_at: datetime
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a tenure's work ended, as its holder reported it."""
+
+    kind: OutcomeKind
+    error: str
+    exit_status: int
+    """A command's exit status, or zero if there is none."""
+    signal: str
+    """The signal that ended a command, such as "SIGKILL", if any."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +103,8 @@ class LeaseState:
     disabled_reason: str = ""
     bans: tuple[Ban, ...] = ()
     """The bans in force. A watch leaves them out."""
+    outcome: Outcome | None = None
+    """How the work of `previous` ended. None if its holder has not said, as after a crash."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +128,7 @@ def decode_state(state: lease_pb2.LeaseState) -> LeaseState:
         disabled=state.disabled,
         disabled_reason=state.disabled_reason,
         bans=tuple(Ban(ban.holder, ban.reason, ban.until.ToDatetime(timezone.utc)) for ban in state.bans),
+        outcome=_decode_outcome(state.previous.outcome),
     )
 
 
@@ -114,6 +140,11 @@ def decode_event(response: lease_service_pb2.WatchResponse) -> Event | None:
         return None
     state = decode_state(response.state) if response.HasField("state") else None
     return Event(event_type, state, response.cursor)
+
+
+def _decode_outcome(outcome: job_pb2.Outcome) -> Outcome | None:
+    kind = next((known for known in OutcomeKind if known.value == outcome.kind), None)
+    return None if kind is None else Outcome(kind, outcome.error, outcome.exit_status, outcome.signal)
 
 
 def _decode_tenure(lease: lease_pb2.Lease) -> Tenure:

@@ -8,8 +8,9 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
-from leased._fields import DEFAULT_TTL, Seconds, check_terms, invalid
+from leased._fields import DEFAULT_TTL, FOREVER, Seconds, check_terms, invalid
 from leased._holding import Holding
 from leased._instance import notify
 from leased._operations import Operation, OperationResult
@@ -32,6 +33,7 @@ class Lease(BaseLease):
         super().__init__(session, holding)
         self._guarded: asyncio.Task[Any] | None = None
         self._interrupted = False
+        self._lead_cancelled: asyncio.CancelledError | None = None
         self._earlier_cancellations = 0
         self._ended = asyncio.Event()
         loop = asyncio.get_running_loop()
@@ -41,19 +43,19 @@ class Lease(BaseLease):
         if self._guarded:
             raise invalid("lease", "is already guarding a block, or the work of lead")
         if not self.held:
-            await self._finish(finished=False)
+            await self._finish(self._holding.loss)
             self.check()
         self._guarded = asyncio.current_task()
         if sys.version_info >= (3, 11) and self._guarded:
             self._earlier_cancellations = self._guarded.cancelling()
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
         task, self._guarded = self._guarded, None
         only_by_loss = self._interrupted
         if sys.version_info >= (3, 11) and task and self._interrupted:
             only_by_loss = task.uncancel() <= self._earlier_cancellations
-        await self._finish(finished=kind is None)
+        await self._finish(error)
         if kind is asyncio.CancelledError and only_by_loss:
             self.check()
 
@@ -93,8 +95,11 @@ class Lease(BaseLease):
         """Ends the tenure. Call it once the work has stopped, also after a loss. It is safe to repeat."""
         await asyncio.shield(asyncio.wrap_future(self._release(complete_job)))
 
-    async def _finish(self, finished: bool) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._conclude(finished)))
+    async def _finish(self, error: BaseException | None) -> None:
+        stop = self._lead_cancelled
+        # Lead raises its own cancellation in place of a result, so the work itself raised nothing.
+        raised = None if error is stop else error
+        await asyncio.shield(asyncio.wrap_future(self._conclude(error is None, raised, stop)))
 
     def _on_end(self) -> None:
         self._ended.set()
@@ -116,12 +121,15 @@ class Client(BaseClient):
         name: str,
         work: Callable[[Lease], Awaitable[T]],
         *,
+        wait: Seconds = FOREVER,
         holder: str | None = None,
         ttl: Seconds = DEFAULT_TTL,
         guard: Seconds | None = None,
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
+        once_per: str | Seconds | None = None,
+        zone: str | ZoneInfo | None = None,
     ) -> T:
         """Waits for the lease, awaits work, releases, and returns what work returned.
 
@@ -130,14 +138,16 @@ class Client(BaseClient):
         completes the job key. The keywords are those of `acquire`.
 
         Raises:
+            LeaseHeldError: `wait` is over. With 0, a host skips a run that another has.
             JobCompletedError: The job key is already complete.
         """
         if not callable(work):
             raise invalid("work", "must be an async function")
-        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        campaign = self._session.campaign(terms)
         try:
             while True:
-                lease = Lease(self._session, await asyncio.wrap_future(self._session.stand(campaign)))
+                lease = Lease(self._session, await asyncio.wrap_future(self._session.stand(campaign, wait)))
                 try:
                     return await _run(lease, work)
                 except Exception as error:
@@ -157,6 +167,8 @@ class Client(BaseClient):
         value: str = "",
         lock_delay: Seconds = 0,
         job_key: str = "",
+        once_per: str | Seconds | None = None,
+        zone: str | ZoneInfo | None = None,
     ) -> Lease:
         """Starts a tenure, which the caller must release. The arguments are those of leased.Client.acquire.
 
@@ -165,7 +177,8 @@ class Client(BaseClient):
             JobCompletedError: The job key is already complete.
             UnavailableError: No instance answered.
         """
-        campaign = self._session.campaign(check_terms(name, holder, ttl, guard, value, lock_delay, job_key))
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        campaign = self._session.campaign(terms)
         try:
             return Lease(self._session, await asyncio.wrap_future(self._session.acquire(campaign, wait)))
         except BaseException:
@@ -201,7 +214,6 @@ class Client(BaseClient):
 
 async def _run(lease: Lease, work: Callable[[Lease], Awaitable[T]]) -> T:
     """Gives work a task of its own, so that the caller's cancellation is never mistaken for a loss."""
-    cancelled: asyncio.CancelledError | None = None
 
     async def guarded() -> T:
         async with lease:
@@ -210,8 +222,8 @@ async def _run(lease: Lease, work: Callable[[Lease], Awaitable[T]]) -> T:
                 raise invalid("work", "must be an async function; leased.Client takes a plain one")
             result = await running
             # Work that swallowed the cancellation has not finished its job.
-            if cancelled:
-                raise cancelled
+            if lease._lead_cancelled:
+                raise lease._lead_cancelled
             return result
 
     task = asyncio.create_task(guarded())
@@ -219,11 +231,11 @@ async def _run(lease: Lease, work: Callable[[Lease], Awaitable[T]]) -> T:
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
-            cancelled = error
+            lease._lead_cancelled = error
             task.cancel()
-    if cancelled:
+    if lease._lead_cancelled:
         failure = None if task.cancelled() else task.exception()
         if failure:
             lease._drop(failure)
-        raise cancelled from failure
+        raise lease._lead_cancelled from failure
     return task.result()

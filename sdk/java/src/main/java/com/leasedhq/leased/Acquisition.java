@@ -38,6 +38,7 @@ final class Acquisition {
   private final Transport transport;
   private final String name;
   private final LeaseOptions options;
+  private final long notBefore;
   private final long waitUntil;
   private final Consumer<LeasedException> onContact;
   private final Consumer<String> onDisabled;
@@ -59,17 +60,21 @@ final class Acquisition {
       long wait,
       Consumer<LeasedException> onContact,
       Consumer<String> onDisabled) {
-    Fields.required("options", options).check();
     this.transport = transport;
     this.name = Fields.name(name);
     this.options = options;
-    this.waitUntil = Time.now() + wait;
+    this.notBefore = Time.now() + Time.until(options.request.getSlot().getTime());
+    this.waitUntil = notBefore + wait;
     this.onContact = onContact;
     this.onDisabled = onDisabled;
     readStateAt = onDisabled == null ? Time.FOREVER : Time.now() + FIRST_STATE_READ;
   }
 
   Tenure run() throws InterruptedException {
+    long early = notBefore - Time.now();
+    if (early > 0) {
+      transport.pause(early);
+    }
     while (true) {
       try {
         return request();

@@ -31,22 +31,25 @@ final class Candidacy<T, X extends Exception> {
   private final CodecRegistry codecs;
   private final String name;
   private final LeaseOptions options;
+  private final long wait;
   private final Work<T, X> work;
   private Status status = Status.IDLE;
 
   /** How one run of the work ended, and whether it had been told to stop by then. */
-  private record Outcome<T>(T result, Throwable thrown, boolean cancelled) {}
+  private record Run<T>(T result, Throwable thrown, boolean cancelled) {}
 
   Candidacy(
       Transport transport,
       CodecRegistry codecs,
       String name,
       LeaseOptions options,
+      long wait,
       Work<T, X> work) {
     this.transport = transport;
     this.codecs = codecs;
     this.name = name;
     this.options = options;
+    this.wait = wait;
     this.work = Fields.required("work", work);
   }
 
@@ -56,9 +59,10 @@ final class Candidacy<T, X extends Exception> {
         Tenure tenure = stand();
         long grantedAt = Time.now();
         try (Lease lease = new Lease(tenure, codecs)) {
-          Outcome<T> outcome = serve(lease);
-          if (settle(lease, outcome)) {
-            return outcome.result;
+          Run<T> run = serve(lease);
+          reportOutcome(lease, run);
+          if (settle(lease, run)) {
+            return run.result;
           }
         }
         if (Time.now() - grantedAt >= STEADY_TENURE) {
@@ -71,7 +75,7 @@ final class Candidacy<T, X extends Exception> {
     }
   }
 
-  /** Waits through outages and bans, and logs each of an operator's reasons once. */
+  /** Logs each of an operator's reasons once. Only a wait without end outlasts outages and bans. */
   private Tenure stand() throws InterruptedException {
     Set<String> said = ConcurrentHashMap.newKeySet();
     Consumer<String> onDisabled =
@@ -82,10 +86,12 @@ final class Candidacy<T, X extends Exception> {
         };
     while (true) {
       try {
-        return new Acquisition(
-                transport, name, options, Time.FOREVER, this::reportContact, onDisabled)
+        return new Acquisition(transport, name, options, wait, this::reportContact, onDisabled)
             .run();
       } catch (LeasedException failure) {
+        if (wait < Time.FOREVER) {
+          throw failure;
+        }
         switch (failure.reason()) {
           case ERROR_REASON_HOLDER_BANNED, ERROR_REASON_LEASE_DISABLED -> {
             reportContact(null);
@@ -100,9 +106,9 @@ final class Candidacy<T, X extends Exception> {
   }
 
   /** Runs the work, and waits for it whatever happens. An interrupt stays set on this thread. */
-  private Outcome<T> serve(Lease lease) {
+  private Run<T> serve(Lease lease) {
     report(Status.LEADING, null);
-    CompletableFuture<Outcome<T>> done = new CompletableFuture<>();
+    CompletableFuture<Run<T>> done = new CompletableFuture<>();
     CountDownLatch awake = new CountDownLatch(1);
     Thread thread = new Thread(() -> done.complete(perform(lease)), "leased-work " + name);
     thread.start();
@@ -129,48 +135,57 @@ final class Candidacy<T, X extends Exception> {
         reportLoss(lease.tenure.loss());
       }
     }
-    Outcome<T> outcome = done.join();
-    return new Outcome<>(outcome.result, outcome.thrown, cancelled);
+    Run<T> run = done.join();
+    return new Run<>(run.result, run.thrown, cancelled);
   }
 
-  private Outcome<T> perform(Lease lease) {
+  private Run<T> perform(Lease lease) {
     try {
       lease.ensureHeld();
-      return new Outcome<>(work.run(lease), null, false);
+      return new Run<>(work.run(lease), null, false);
     } catch (Throwable thrown) {
-      return new Outcome<>(null, thrown, false);
+      return new Run<>(null, thrown, false);
     }
+  }
+
+  private void reportOutcome(Lease lease, Run<T> run) {
+    Throwable stop = null;
+    if (lease.tenure.isLost()) {
+      stop = lease.tenure.loss();
+    } else if (run.cancelled) {
+      stop = new InterruptedException("the thread that called lead was interrupted");
+    }
+    lease.report(Outcomes.judge(run.thrown, stop, lease.tenure.jobCompleted));
   }
 
   /** Throws what the caller should see. False means that the tenure was lost: stand again. */
-  private boolean settle(Lease lease, Outcome<T> outcome) throws X, InterruptedException {
-    if (outcome.thrown instanceof Error fatal) {
+  private boolean settle(Lease lease, Run<T> run) throws X, InterruptedException {
+    if (run.thrown instanceof Error fatal) {
       throw fatal;
     }
-    if (outcome.thrown == null && lease.tenure.jobCompleted) {
+    if (run.thrown == null && lease.tenure.jobCompleted) {
       return true;
     }
     if (lease.tenure.isLost()) {
-      drop(outcome.thrown);
+      drop(run.thrown);
       return false;
     }
-    if (outcome.thrown instanceof InterruptedException interrupted) {
+    if (run.thrown instanceof InterruptedException interrupted) {
       Thread.interrupted();
       throw interrupted;
     }
-    if (outcome.thrown != null) {
+    if (run.thrown != null) {
       // Errors aside, the work's signature lets it throw only X or an unchecked exception.
       @SuppressWarnings("unchecked")
-      X thrown = (X) outcome.thrown;
+      X thrown = (X) run.thrown;
       throw thrown;
     }
-    return lease.tenure.grant.getJobKey().isEmpty() || completeJob(lease, outcome.cancelled);
+    return lease.tenure.grant.getJobKey().isEmpty() || completeJob(lease, run.cancelled);
   }
 
   /** Logs what lead will not throw, unless it only says that the work was told to stop. */
   private void drop(Throwable thrown) {
-    boolean stopped = thrown instanceof InterruptedException || thrown instanceof LeaseLostException;
-    if (thrown != null && !stopped) {
+    if (Outcomes.isOwnError(thrown)) {
       LOG.log(
           Level.WARNING, "lease " + name + ": the work failed after it was told to stop", thrown);
     }

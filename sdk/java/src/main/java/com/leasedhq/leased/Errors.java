@@ -40,7 +40,8 @@ final class Errors {
       case ERROR_REASON_LEASE_HELD -> new LeaseHeldException(message, details);
       case ERROR_REASON_LEASE_LOST, ERROR_REASON_STALE_GENERATION ->
           new LeaseLostException(reason, message, details, null);
-      case ERROR_REASON_JOB_COMPLETED -> new JobCompletedException(message, details);
+      case ERROR_REASON_JOB_COMPLETED, ERROR_REASON_SLOT_SUPERSEDED ->
+          new JobCompletedException(reason, message, details);
       case ERROR_REASON_EXPECTATION_FAILED,
           ERROR_REASON_DUPLICATE_KEY,
           ERROR_REASON_WRITE_REJECTED,

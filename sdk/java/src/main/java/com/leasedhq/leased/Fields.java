@@ -38,6 +38,14 @@ final class Fields {
     return duration;
   }
 
+  /** Returns nanoseconds, and {@link Time#FOREVER} for any wait that is as long. */
+  static long waitTime(Duration wait) {
+    if (required("wait", wait).isNegative()) {
+      throw new InvalidFieldException("wait", "must not be negative, but is " + wait);
+    }
+    return wait.compareTo(Duration.ofNanos(Time.FOREVER)) < 0 ? wait.toNanos() : Time.FOREVER;
+  }
+
   private static String text(String field, String text, int limit) {
     if (text == null) {
       throw new InvalidFieldException(field, "must not be null");

@@ -2,11 +2,13 @@ package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.FencedURIRequest;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
+import com.leasedhq.leased.v1.Outcome;
 import com.leasedhq.leased.v1.ReleaseRequest;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
 import org.bson.codecs.configuration.CodecRegistry;
 
 /** One tenure. It renews itself until it is closed or lost, and is safe for many threads. */
@@ -15,6 +17,7 @@ public final class Lease implements AutoCloseable {
 
   final Tenure tenure;
   private final CodecRegistry codecs;
+  private final AtomicReference<Outcome> outcome = new AtomicReference<>();
   private volatile boolean released;
 
   Lease(Tenure tenure, CodecRegistry codecs) {
@@ -30,6 +33,11 @@ public final class Lease implements AutoCloseable {
   /** The holder's label. */
   public String holder() {
     return tenure.grant.getHolder();
+  }
+
+  /** The key that the tenure was granted for, such as the period that oncePer chose. */
+  public String jobKey() {
+    return tenure.grant.getJobKey();
   }
 
   /** The fencing token. */
@@ -117,6 +125,7 @@ public final class Lease implements AutoCloseable {
    */
   public void completeJob() {
     requireJobKey();
+    report(Outcomes.COMPLETED);
     tenure.release();
     var method = LeaseServiceGrpc.getReleaseMethod();
     new Commit<>(tenure.transport, method, release(true), Transport.ATTEMPT)
@@ -148,12 +157,19 @@ public final class Lease implements AutoCloseable {
     }
   }
 
+  /** Sets how the work ended, for the release to send. The first report counts. */
+  void report(Outcome reported) {
+    outcome.compareAndSet(null, reported);
+  }
+
   private ReleaseRequest release(boolean completeJob) {
-    return ReleaseRequest.newBuilder()
-        .setName(name())
-        .setGeneration(generation())
-        .setCompleteJob(completeJob)
-        .build();
+    ReleaseRequest.Builder request =
+        ReleaseRequest.newBuilder()
+            .setName(name())
+            .setGeneration(generation())
+            .setCompleteJob(completeJob);
+    Outcome reported = outcome.get();
+    return (reported == null ? request : request.setOutcome(reported)).build();
   }
 
   private void requireJobKey() {

@@ -4,6 +4,9 @@ import com.leasedhq.leased.v1.AcquireRequest;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.time.Duration;
+import java.time.Instant;
+import java.time.ZoneId;
+import java.time.temporal.ChronoUnit;
 import java.util.function.Consumer;
 
 /** How to hold a lease. It is immutable: each method returns a changed copy. */
@@ -14,6 +17,7 @@ public final class LeaseOptions {
               .setHolder(hostName() + ":" + ProcessHandle.current().pid())
               .setTtl(Time.toProto(30 * Time.SECOND)),
           null,
+          null,
           status -> {});
 
   final AcquireRequest request;
@@ -23,9 +27,14 @@ public final class LeaseOptions {
 
   final Consumer<Status> listener;
 
-  private LeaseOptions(AcquireRequest.Builder request, Duration guard, Consumer<Status> listener) {
+  /** Null unless the job key comes from the clock. */
+  private final Period period;
+
+  private LeaseOptions(
+      AcquireRequest.Builder request, Duration guard, Period period, Consumer<Status> listener) {
     this.request = request.build();
     this.guard = guard;
+    this.period = period;
     this.listener = listener;
   }
 
@@ -47,7 +56,7 @@ public final class LeaseOptions {
 
   /** How long before the TTL the client gives the lease up: at most half, a tenth by default. */
   public LeaseOptions guard(Duration guard) {
-    return new LeaseOptions(request.toBuilder(), Fields.required("guard", guard), listener);
+    return new LeaseOptions(request.toBuilder(), Fields.required("guard", guard), period, listener);
   }
 
   /** What the holder advertises, such as its address; at most 4 KiB. */
@@ -66,21 +75,58 @@ public final class LeaseOptions {
     return with(request.toBuilder().setJobKey(Fields.label("job_key", key)));
   }
 
-  /** Hears each change of status of a lead, on the thread that called it. It should be quick. */
-  public LeaseOptions onStatus(Consumer<Status> listener) {
-    return new LeaseOptions(request.toBuilder(), guard, Fields.required("listener", listener));
+  /** {@link #oncePer(ChronoUnit, ZoneId)} in UTC. */
+  public LeaseOptions oncePer(ChronoUnit unit) {
+    return oncePer(unit, Period.UTC);
   }
 
-  /** The one check that involves two options, which may be set in either order. */
-  void check() {
+  /**
+   * Makes the job key from the clock at each call: the current hour, day, week or month. A call just
+   * before a period begins waits for it, and runs that one.
+   *
+   * @param zone must be the same on every host, which {@link ZoneId#systemDefault} may not be
+   */
+  public LeaseOptions oncePer(ChronoUnit unit, ZoneId zone) {
+    return new LeaseOptions(request.toBuilder(), guard, Period.of(unit, zone), listener);
+  }
+
+  /** {@link #oncePer(Duration, ZoneId)} in UTC. */
+  public LeaseOptions oncePer(Duration length) {
+    return oncePer(length, Period.UTC);
+  }
+
+  /** {@link #oncePer(ChronoUnit, ZoneId)} for a period that divides a day. */
+  public LeaseOptions oncePer(Duration length, ZoneId zone) {
+    return new LeaseOptions(request.toBuilder(), guard, Period.of(length, zone), listener);
+  }
+
+  /** Hears each change of status of a lead, on the thread that called it. It should be quick. */
+  public LeaseOptions onStatus(Consumer<Status> listener) {
+    return new LeaseOptions(
+        request.toBuilder(), guard, period, Fields.required("listener", listener));
+  }
+
+  /**
+   * Returns the options of one call, with its period chosen. It makes the checks that involve two
+   * options, which may be set in either order.
+   */
+  LeaseOptions forCallAt(Instant now) {
     if (guard != null) {
       Duration half = Duration.ofNanos(Time.of(request.getTtl()) / 2);
       Fields.range("guard", guard, Duration.ofMillis(1), half);
     }
+    if (period == null) {
+      return this;
+    }
+    if (!request.getJobKey().isEmpty()) {
+      throw new InvalidFieldException(
+          "once_per", "makes the job key, so it cannot be combined with jobKey");
+    }
+    return with(period.choose(request.toBuilder(), now));
   }
 
   private LeaseOptions with(AcquireRequest.Builder changed) {
-    return new LeaseOptions(changed, guard, listener);
+    return new LeaseOptions(changed, guard, period, listener);
   }
 
   private static String hostName() {

@@ -6,6 +6,7 @@ import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.LeaseState;
 import com.leasedhq.leased.v1.WatchRequest;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Arrays;
 import java.util.List;
 import org.bson.codecs.configuration.CodecRegistry;
@@ -36,13 +37,26 @@ public final class LeasedClient implements AutoCloseable {
    *
    * <p>The work runs on a thread of its own, which is interrupted on a loss and when the calling
    * thread is. The lease is renewed until the work has returned. Work that returns without having
-   * been told to stop completes the job key.
+   * been told to stop completes the job key. The lease's history shows how the work ended.
    *
    * @throws JobCompletedException if the job key is already complete
    */
   public <T, X extends Exception> T lead(String name, LeaseOptions options, Work<T, X> work)
       throws X, InterruptedException {
-    return new Candidacy<>(transport, codecs, name, options, work).run();
+    return lead(name, options, Duration.ofNanos(Time.FOREVER), work);
+  }
+
+  /**
+   * A {@link #lead(String, LeaseOptions, Work)} that gives up as {@link #acquire} does. With a wait
+   * of zero, a host skips a run that another has.
+   *
+   * @throws LeaseHeldException if its turn has not come when the wait is over
+   */
+  public <T, X extends Exception> T lead(
+      String name, LeaseOptions options, Duration wait, Work<T, X> work)
+      throws X, InterruptedException {
+    LeaseOptions chosen = Fields.required("options", options).forCallAt(Instant.now());
+    return new Candidacy<>(transport, codecs, name, chosen, Fields.waitTime(wait), work).run();
   }
 
   /**
@@ -61,11 +75,8 @@ public final class LeasedClient implements AutoCloseable {
    */
   public Lease acquire(String name, LeaseOptions options, Duration wait)
       throws InterruptedException {
-    if (Fields.required("wait", wait).isNegative()) {
-      throw new InvalidFieldException("wait", "must not be negative, but is " + wait);
-    }
-    long nanos = wait.compareTo(Duration.ofNanos(Time.FOREVER)) < 0 ? wait.toNanos() : Time.FOREVER;
-    return new Lease(new Acquisition(transport, name, options, nanos).run(), codecs);
+    LeaseOptions chosen = Fields.required("options", options).forCallAt(Instant.now());
+    return new Lease(new Acquisition(transport, name, chosen, Fields.waitTime(wait)).run(), codecs);
   }
 
   /** Follows one lease. */

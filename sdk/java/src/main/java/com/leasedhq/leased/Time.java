@@ -1,6 +1,9 @@
 package com.leasedhq.leased;
 
 import com.google.protobuf.Duration;
+import com.google.protobuf.Timestamp;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.concurrent.ThreadLocalRandom;
 
 /** Times and durations inside this package are nanoseconds on the monotonic clock. */
@@ -31,6 +34,12 @@ final class Time {
 
   static long of(Duration duration) {
     return duration.getSeconds() * SECOND + duration.getNanos();
+  }
+
+  /** How long the wall clock has to go until then, or zero. */
+  static long until(Timestamp time) {
+    Instant then = Instant.ofEpochSecond(time.getSeconds(), time.getNanos());
+    return Math.max(Instant.now().until(then, ChronoUnit.NANOS), 0);
   }
 
   static Duration toProto(long duration) {

@@ -15,6 +15,8 @@ import java.math.BigDecimal;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
+import java.time.ZoneId;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -57,6 +59,9 @@ public final class Worker {
     Document fields = new Document("message", failure.toString());
     if (failure instanceof LeaseLostException lost) {
       return fields.append("reason", "LEASE_LOST").append("end_reason", name(lost.endReason()));
+    }
+    if (failure instanceof JobCompletedException) {
+      return fields.append("reason", "JOB_COMPLETED");
     }
     if (failure instanceof LeasedException typed) {
       return fields
@@ -125,7 +130,7 @@ public final class Worker {
         Task target = tasks.get(text("target"));
         switch (text("op")) {
           case "connect" -> connect();
-          case "lead" -> client.lead(text("name"), options(), this::work);
+          case "lead" -> lead();
           case "acquire" -> acquire();
           case "watch" -> watch();
           case "finish" -> target.finishes.add(command);
@@ -164,7 +169,23 @@ public final class Worker {
       if (command.containsKey("ttl_ms")) {
         options = options.ttl(Duration.ofMillis(number("ttl_ms")));
       }
+      ZoneId zone = ZoneId.of(command.get("zone", "UTC"));
+      if (command.containsKey("once_per")) {
+        String unit = text("once_per").toUpperCase(Locale.ROOT) + "S";
+        options = options.oncePer(ChronoUnit.valueOf(unit), zone);
+      }
+      if (command.containsKey("once_per_ms")) {
+        options = options.oncePer(Duration.ofMillis(number("once_per_ms")), zone);
+      }
       return options.onStatus(next -> status = next);
+    }
+
+    private void lead() throws InterruptedException, WorkFailed {
+      if (command.containsKey("wait_ms")) {
+        client.lead(text("name"), options(), Duration.ofMillis(number("wait_ms")), this::work);
+      } else {
+        client.lead(text("name"), options(), this::work);
+      }
     }
 
     private void acquire() throws InterruptedException, WorkFailed {
@@ -179,7 +200,8 @@ public final class Worker {
 
     private Document work(Lease held) throws InterruptedException, WorkFailed {
       lease = held;
-      emit("leading", new Document("generation", Long.toString(held.generation())));
+      String generation = Long.toString(held.generation());
+      emit("leading", new Document("generation", generation).append("job_key", held.jobKey()));
       Exception stop = null;
       Document finish = null;
       while (finish == null) {
@@ -220,13 +242,18 @@ public final class Worker {
 
     private Document change(WatchResponse event) {
       LeaseState state = event.getState();
-      boolean ended = event.getType() == EventType.EVENT_TYPE_ENDED;
+      boolean ended =
+          event.getType() == EventType.EVENT_TYPE_ENDED
+              || event.getType() == EventType.EVENT_TYPE_REPORTED;
+      boolean reported = ended && state.getPrevious().hasOutcome();
+      String outcome = state.getPrevious().getOutcome().getKind().name();
       var tenure = ended ? state.getPrevious().getLease() : state.getLease();
       return new Document("type", event.getType().name().replace("EVENT_TYPE_", ""))
           .append("name", state.getName())
           .append("generation", ended || state.hasLease() ? "" + tenure.getGeneration() : null)
           .append("holder", tenure.getHolder())
           .append("value", tenure.getValue())
+          .append("outcome", reported ? outcome.replace("OUTCOME_KIND_", "") : "")
           .append("end_reason", ended ? name(state.getPrevious().getEndReason()) : "");
     }
 
