@@ -11,7 +11,11 @@ import (
 )
 
 func adminCommands() []*cli.Command {
-	return []*cli.Command{revokeCommand(), disableCommand(), enableCommand(), forgetJobCommand(), purgeCommand()}
+	return []*cli.Command{revokeCommand(), disableCommand(), enableCommand(), forgetJobCommand(), retireJobCommand(), purgeCommand()}
+}
+
+func reasonFlag() cli.Flag {
+	return &cli.StringFlag{Name: "reason", Usage: "`TEXT` for the history"}
 }
 
 func revokeCommand() *cli.Command {
@@ -22,7 +26,7 @@ func revokeCommand() *cli.Command {
 Example:
   leasectl revoke billing --generation 7 --reason 'bad deploy' --ban 1h`,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "reason", Usage: "`TEXT` for the history"},
+			reasonFlag(),
 			generationFlag("revoke only generation `N`, and exit 3 if it is not current"),
 			durationFlag("ban", "", "refuse this holder label for this `DURATION`; at most 30d"),
 			&cli.BoolFlag{Name: "force", Usage: "let the successor start at once, while the old holder may still be working"},
@@ -54,9 +58,10 @@ func enableCommand() *cli.Command {
 	return &cli.Command{
 		Name: "enable", ArgsUsage: "NAME", Usage: "allow grants of a name again, and lift its bans",
 		Description: `Example:
-  leasectl enable billing`,
-		Action: onName(func(ctx context.Context, _ *cli.Command, session *leasectl.Session, name string) error {
-			return session.Enable(ctx, name)
+  leasectl enable billing --reason 'migration done'`,
+		Flags: []cli.Flag{reasonFlag()},
+		Action: onName(func(ctx context.Context, command *cli.Command, session *leasectl.Session, name string) error {
+			return session.Enable(ctx, name, command.String("reason"))
 		}),
 	}
 }
@@ -64,15 +69,16 @@ func enableCommand() *cli.Command {
 func forgetJobCommand() *cli.Command {
 	return &cli.Command{
 		Name: "forget-job", ArgsUsage: "NAME KEY", Usage: "let a completed job run again",
-		Description: `history shows the keys.
+		Description: `It also gives a slot its tries back. history shows the keys.
 
 Example:
-  leasectl forget-job backup 2026-05-29`,
+  leasectl forget-job backup 2026-05-29 --reason 'the input was corrected'`,
+		Flags: []cli.Flag{reasonFlag()},
 		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {
 			if err := expectArguments(command, "NAME", "KEY"); err != nil {
 				return err
 			}
-			return session.ForgetJob(ctx, command.Args().Get(0), command.Args().Get(1))
+			return session.ForgetJob(ctx, command.Args().Get(0), command.Args().Get(1), command.String("reason"))
 		}),
 	}
 }
@@ -81,7 +87,7 @@ func purgeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "purge", ArgsUsage: "--idle DURATION", Usage: "remove leases that nobody uses",
 		Description: `Their generations go on rising if they are used again. Disabled leases, bans,
-job keys and history stay.
+scheduled jobs, job keys and history stay.
 
 Example:
   leasectl purge --idle 30d --prefix orders/`,

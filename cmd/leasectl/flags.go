@@ -7,11 +7,11 @@ import (
 	"os"
 	"regexp"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/leasedhq/leased/internal/cli/calendar"
 	"github.com/leasedhq/leased/internal/cli/leasectl"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -72,15 +72,13 @@ func parseDuration(name, text string) (time.Duration, error) {
 	if name == "wait" && text == "forever" {
 		return leasectl.Forever, nil
 	}
-	scale := 1
-	if regexp.MustCompile(`^\d{1,5}d$`).MatchString(text) {
-		text, scale = strings.TrimSuffix(text, "d")+"h", 24
-	}
-	value, err := time.ParseDuration(text)
-	if err != nil || value < 0 {
-		return 0, errors.New("give a number and a unit, such as 500ms, 30s, 5m, 1h30m or 7d")
-	}
-	return min(value*time.Duration(scale), leasectl.Forever), nil
+	value, err := calendar.Duration(text)
+	return min(value, leasectl.Forever), err
+}
+
+func withDefaultText(flag *cli.StringFlag, text string) cli.Flag {
+	flag.DefaultText = text
+	return flag
 }
 
 // flagSyntax matches "--", "--name" and "--name=value".

@@ -11,7 +11,7 @@ import (
 )
 
 func inspectCommands() []*cli.Command {
-	return []*cli.Command{getCommand(), listCommand(), historyCommand(), watchCommand()}
+	return []*cli.Command{getCommand(), listCommand(), jobsCommand(), historyCommand(), watchCommand()}
 }
 
 func prefixFlag() cli.Flag {
@@ -50,7 +50,7 @@ func listCommand() *cli.Command {
 
 func historyCommand() *cli.Command {
 	return &cli.Command{
-		Name: "history", ArgsUsage: "NAME", Usage: "show who held a lease and why it moved, newest first",
+		Name: "history", ArgsUsage: "NAME", Usage: "show who held a lease, how their work ended and what operators did, newest first",
 		Description: `Example:
   leasectl history billing --limit 10`,
 		Flags: []cli.Flag{

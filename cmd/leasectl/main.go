@@ -47,6 +47,7 @@ func rootCommand() *cli.Command {
 		Description: `Examples:
   leasectl run backup --once-per day -- ./backup.sh
   leasectl run billing --uri-env MONGODB_URI -- node billing.js
+  leasectl cron sync --schedule '*/5 * * * *' -- ./sync.sh
   leasectl acquire billing --ttl 5m
   leasectl watch --prefix billing
 
@@ -55,7 +56,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the generation is not current,
 "leasectl completion --help" says how to set up completion.`,
 		Version:               currentVersion(),
 		Flags:                 globalFlags(),
-		Commands:              slices.Concat(tenureCommands(), []*cli.Command{writeCommand(), runCommand()}, inspectCommands(), adminCommands()),
+		Commands:              slices.Concat(tenureCommands(), []*cli.Command{writeCommand(), runCommand(), cronCommand()}, inspectCommands(), adminCommands()),
 		EnableShellCompletion: true,
 		HideHelpCommand:       true,
 		Action:                unknownCommand,

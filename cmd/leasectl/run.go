@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -13,8 +14,6 @@ import (
 )
 
 func runCommand() *cli.Command {
-	grace := durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL")
-	grace.DefaultText = "TTL/6"
 	return &cli.Command{
 		Name: "run", Usage: "run a command while holding a lease",
 		UsageText: "leasectl run NAME [FLAGS] -- COMMAND [ARGUMENTS]",
@@ -36,24 +35,34 @@ Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost o
 Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
   leasectl run billing --uri-env MONGODB_URI -- node billing.js
+  leasectl run sync --schedule '*/5 * * * *' --wait 0 -- ./sync.sh
   leasectl run migrations --wait 5m -- ./migrate up
   leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
-		Flags: append(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"),
-			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week or month"),
-			&cli.StringFlag{Name: "tz", Usage: "IANA time `ZONE` of --once-per", Value: "UTC"},
-			&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
-			grace,
-			durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
+		Flags: slices.Concat(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"), []cli.Flag{
+			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week, month or a duration that divides a day"),
+		}, scheduleFlags("use the slot of this crontab `EXPR` that is due as the job key"), supervisionFlags(), []cli.Flag{
 			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again; sits out a ban"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "say nothing if the job is complete or, with --wait 0, the lease is held"},
-		),
+		}),
 		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {
 			job, err := readJob(command)
 			if err != nil {
 				return err
 			}
+			job, err = withTiming(command, job)
+			if err != nil {
+				return err
+			}
 			return session.Run(ctx, job)
 		}),
+	}
+}
+
+func supervisionFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
+		withDefaultText(durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL"), "TTL/6"),
+		durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
 	}
 }
 
@@ -75,20 +84,43 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 		return job, usagef(command, "--uri-env can be given only once")
 	case command.IsSet("uri-env") && job.URIVariable == "":
 		return job, usagef(command, "--uri-env needs the name of a variable, such as MONGODB_URI")
-	case command.IsSet("once-per") && command.IsSet("job-key"):
-		return job, usagef(command, "--once-per makes the job key, so it cannot be combined with --job-key")
-	case command.IsSet("once-per"):
-		zone, err := calendar.Zone(command.String("tz"))
-		if err != nil {
-			return job, leasectl.Usagef("%w", err)
-		}
-		periods, err := period.Parse(command.String("once-per"), zone)
-		if err != nil {
-			return job, leasectl.Usagef("%w", err)
-		}
-		job.JobKey = periods.Key(time.Now())
-	case command.IsSet("tz"):
-		return job, usagef(command, "--tz needs --once-per")
 	}
 	return job, nil
+}
+
+// withTiming makes the job key from --once-per or --schedule, if either is given.
+func withTiming(command *cli.Command, job leasectl.Job) (leasectl.Job, error) {
+	sources := slices.DeleteFunc([]string{"once-per", "schedule", "job-key"}, func(name string) bool { return !command.IsSet(name) })
+	if len(sources) > 1 {
+		return job, usagef(command, "--%s makes the job key, so it cannot be combined with --%s", sources[0], sources[1])
+	}
+	if !command.IsSet("once-per") && !command.IsSet("schedule") {
+		for _, name := range []string{"tz", "overdue-after"} {
+			if command.IsSet(name) {
+				return job, usagef(command, "--%s needs --once-per or --schedule", name)
+			}
+		}
+		return job, nil
+	}
+	zone, slack, err := readZoneAndSlack(command)
+	if err != nil {
+		return job, err
+	}
+	if command.IsSet("schedule") {
+		schedule, err := calendar.Parse(command.String("schedule"), zone)
+		if err != nil {
+			return job, leasectl.Usagef("%w", err)
+		}
+		return job.ForSlot(schedule, schedule.Due(time.Now()), slack), nil
+	}
+	text := command.String("once-per")
+	if text == "1d" {
+		// Every other duration flag takes whole days.
+		text = "day"
+	}
+	periods, err := period.Parse(text, zone)
+	if err != nil {
+		return job, leasectl.Usagef("%w", err)
+	}
+	return job.ForPeriod(periods, slack), nil
 }

@@ -18,6 +18,13 @@ func tenureCommands() []*cli.Command {
 }
 
 func claimFlags(wait, requestIDUsage string) []cli.Flag {
+	return append(holderFlags(wait),
+		requiredText("job-key", "`KEY` of this run of a job, which is granted only until it is completed"),
+		requiredText("request-id", requestIDUsage),
+	)
+}
+
+func holderFlags(wait string) []cli.Flag {
 	// Without a host name the service uses the caller's address.
 	host, _ := os.Hostname()
 	return []cli.Flag{
@@ -26,8 +33,6 @@ func claimFlags(wait, requestIDUsage string) []cli.Flag {
 		durationFlag("wait", wait, "stand in the queue for this `DURATION`, or forever; 0 tries once"),
 		&cli.StringFlag{Name: "value", Usage: "`TEXT` to advertise, such as an address"},
 		durationFlag("lock-delay", "0", "keep the lease free for this `DURATION` if it is not released; at most 1m"),
-		requiredText("job-key", "`KEY` of this run of a job, which is granted only until it is completed"),
-		requiredText("request-id", requestIDUsage),
 	}
 }
 

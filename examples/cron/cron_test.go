@@ -3,6 +3,7 @@
 package cron_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -32,7 +33,7 @@ func TestThreeHostsMakeOneReportThoughTheFirstCrashes(t *testing.T) {
 	}
 	line := regexp.MustCompile(`(?m)^30 4 \* \* \* (.*)$`).FindStringSubmatch(string(crontab))[1]
 	path := strings.Join([]string{filepath.Dir(testbed.Build(t, "cmd/leasectl")), here, os.Getenv("PATH")}, ":")
-	// The short TTL saves the test half a minute, and the zone keeps it clear of midnight.
+	// The short TTL saves the test half a minute, and the zone keeps it clear of 04:30.
 	line = strings.Replace(line, " -- ", " --ttl 4s --grace 200ms --tz "+zoneNearNoon()+" -- ", 1)
 	host := func(seconds string) *testbed.Process {
 		command := exec.Command("sh", "-c", "exec "+line)
@@ -60,6 +61,23 @@ func TestThreeHostsMakeOneReportThoughTheFirstCrashes(t *testing.T) {
 	if err != nil || reports != 1 {
 		t.Errorf("MongoDB holds %d reports (error %v), want 1", reports, err)
 	}
+}
+
+func TestTheUnitCatchesUpOnTheMorningsReport(t *testing.T) {
+	service := leasedtest.Start(t, leasedtest.OnMongo(testbed.Mongo(t)), leasedtest.AllowWrite("daily-report=office.reports"))
+	office := testbed.Client(t).Database("office")
+	t.Cleanup(func() { _ = office.Drop(context.Background()) })
+	unit, err := os.ReadFile("daily-report.service")
+	if err != nil {
+		t.Fatal(err)
+	}
+	line := regexp.MustCompile(`(?m)^ExecStart=/usr/local/bin/(.*)$`).FindStringSubmatch(string(unit))[1]
+	line = strings.Replace(line, " -- ", " --catch-up 12h --tz "+zoneNearNoon()+" -- ./", 1)
+	command := exec.Command("sh", "-c", "exec "+line)
+	path := filepath.Dir(testbed.Build(t, "cmd/leasectl")) + ":" + os.Getenv("PATH")
+	command.Env = []string{"PATH=" + path, "LEASED_ENDPOINTS=" + service.Endpoints()[0], "REPORT_SECONDS=0"}
+	host := testbed.StartProcess(t, command)
+	testbed.Eventually(t, "the report", func() bool { return regexp.MustCompile(`is stored\n.*: completed`).MatchString(host.Output()) })
 }
 
 func zoneNearNoon() string { return fmt.Sprintf("Etc/GMT%+d", time.Now().UTC().Hour()-12) }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes the day's report. leasectl run starts it, on one host at a time.
+# Makes the day's report. leasectl starts it, on one host at a time.
 set -eu
 
 echo "making the report for $LEASED_JOB_KEY under generation $LEASED_GENERATION"

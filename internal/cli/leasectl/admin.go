@@ -56,8 +56,11 @@ func (s *Session) Disable(ctx context.Context, name, reason string) error {
 }
 
 // Enable allows grants of a name again.
-func (s *Session) Enable(ctx context.Context, name string) error {
-	response, err := send(ctx, s, s.call(name), leasedv1.AdminServiceClient.Enable, &leasedv1.EnableRequest{Name: name})
+func (s *Session) Enable(ctx context.Context, name, reason string) error {
+	if err := wire.CheckReason(reason); err != nil {
+		return err
+	}
+	response, err := send(ctx, s, s.call(name), leasedv1.AdminServiceClient.Enable, &leasedv1.EnableRequest{Name: name, Reason: reason})
 	if err != nil {
 		return err
 	}
@@ -65,11 +68,11 @@ func (s *Session) Enable(ctx context.Context, name string) error {
 }
 
 // ForgetJob lets a completed job run again.
-func (s *Session) ForgetJob(ctx context.Context, name, key string) error {
-	if err := cmp.Or(wire.CheckName(name), wire.CheckLabel("KEY", key)); err != nil {
+func (s *Session) ForgetJob(ctx context.Context, name, key, reason string) error {
+	if err := cmp.Or(wire.CheckName(name), wire.CheckLabel("KEY", key), wire.CheckReason(reason)); err != nil {
 		return err
 	}
-	request := &leasedv1.ForgetJobRequest{Name: name, JobKey: key}
+	request := &leasedv1.ForgetJobRequest{Name: name, JobKey: key, Reason: reason}
 	response, err := send(ctx, s, s.call(name), leasedv1.AdminServiceClient.ForgetJob, request)
 	if err != nil {
 		return err

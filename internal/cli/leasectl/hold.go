@@ -20,8 +20,8 @@ import (
 // has asked leasectl to end.
 const lastCallTimeout = 2 * time.Second
 
-// hold runs the command for one tenure, and reports whether to stand again.
-func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err error) {
+// hold runs the command for one tenure, and reports whether a signal has asked leasectl to end.
+func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool, err error) {
 	result, err := r.start(ctx, lease)
 	if result.Leftovers {
 		r.print.Notef("stopped the processes that the command left behind")
@@ -30,6 +30,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 		switch {
 		case err != nil:
 		case result.Status == 0 && r.job.JobKey != "" && result.Signal != 0:
+			lease.Report(outcomeOf(result, nil))
 			err = r.leaveJob(ctx, lease, result.Signal)
 			return
 		case result.Status == 0 && r.job.JobKey != "":
@@ -39,15 +40,17 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (again bool, err
 		default:
 			err = r.checkNotLost(ctx, lease)
 		}
+		lease.Report(outcomeOf(result, err))
 		r.release(ctx, lease)
 	})
+	signalled = result.Signal != 0 || signal != 0
 	switch {
 	case errors.Is(err, errStopped):
-		return r.job.Restart && result.Signal == 0 && signal == 0, &ExitError{exitStopped, err}
+		return signalled, &ExitError{exitStopped, err}
 	case err != nil:
-		return false, err
+		return signalled, err
 	default:
-		return false, &ExitError{Code: result.Status}
+		return signalled, &ExitError{Code: result.Status}
 	}
 }
 
@@ -60,7 +63,7 @@ func (r *runner) start(ctx context.Context, lease *client.Lease) (supervise.Resu
 	var err error
 	code := interruptible(ctx, r.signals, func(ctx context.Context) { variables, err = r.uriVariables(ctx, lease) })
 	if code != 0 {
-		return supervise.Result{}, &ExitError{Code: code}
+		return supervise.Result{Signal: syscall.Signal(code - 128)}, &ExitError{Code: code}
 	}
 	if err != nil {
 		return supervise.Result{}, err
@@ -72,7 +75,7 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 	ctx := lease.Context()
 	if limit := r.job.MaxRuntime; limit > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("it reached --max-runtime %v", limit))
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w %v", errMaxRuntime, limit))
 		defer cancel()
 	}
 	result, err := supervise.Run(ctx, supervise.Command{

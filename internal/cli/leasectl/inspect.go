@@ -35,7 +35,7 @@ func (s *Session) List(ctx context.Context, prefix string, activeOnly bool) erro
 	}
 }
 
-// History prints a name's latest tenures, up to limit.
+// History prints a name's latest tenures, up to limit, and the operators' actions among them.
 func (s *Session) History(ctx context.Context, name string, limit int32) error {
 	if limit < 1 {
 		return Usagef("--limit must be at least 1, not %d", limit)
@@ -48,6 +48,7 @@ func (s *Session) History(ctx context.Context, name string, limit int32) error {
 			return err
 		}
 		all.Tenures = append(all.Tenures, page.GetTenures()...)
+		all.Actions = append(all.Actions, page.GetActions()...)
 		left -= int32(len(page.GetTenures())) //nolint:gosec // A page is at most the size asked for.
 		if all.NextPageToken = page.GetNextPageToken(); all.NextPageToken == "" {
 			return s.print.History(all)

@@ -7,9 +7,11 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/leasedhq/leased/client"
+	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/cli/supervise"
 	"github.com/leasedhq/leased/internal/wire"
 )
@@ -35,6 +37,11 @@ type Job struct {
 	Quiet bool
 	// URIVariable, if set, names a variable that must get the tenure's connection string.
 	URIVariable string
+
+	// slot goes with JobKey if the job has a schedule or a period.
+	slot *leasedv1.Slot
+	// notBefore is the start of the job's period.
+	notBefore time.Time
 }
 
 func (j Job) check() error {
@@ -56,10 +63,14 @@ func (j Job) check() error {
 // Run waits for the lease, runs the command, and releases the lease once nothing
 // of the command is left. Its error is an *ExitError.
 func (s *Session) Run(ctx context.Context, job Job) error {
-	err := s.run(ctx, job)
+	return s.withRunner(ctx, job, func(r *runner) error { return r.run(ctx) })
+}
+
+// runExit gives the result of a run its exit code.
+func runExit(err error) *ExitError {
 	switch {
 	case err == nil:
-		return nil
+		return &ExitError{}
 	case errors.Is(err, supervise.ErrNotFound):
 		return &ExitError{exitNotFound, err}
 	case errors.Is(err, supervise.ErrNotRunnable):
@@ -78,7 +89,9 @@ type runner struct {
 	uri         uriSettings
 }
 
-func (s *Session) run(ctx context.Context, job Job) error {
+// withRunner checks the job and prepares what each of its tenures needs. Its error is an *ExitError.
+func (s *Session) withRunner(ctx context.Context, job Job, work func(*runner) error) (err error) {
+	defer func() { err = runExit(err) }()
 	if err := job.check(); err != nil {
 		return err
 	}
@@ -102,41 +115,57 @@ func (s *Session) run(ctx context.Context, job Job) error {
 		return err
 	}
 	defer func() { _ = leases.Close() }()
-	r := &runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment, uri: uri}
-	for standDown := time.Duration(0); ; standDown = rand.N(min(wire.RenewAfter(job.TTL), longestStandDown)) {
-		lease, err := r.acquire(ctx, standDown)
+	return work(&runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment, uri: uri})
+}
+
+func (r *runner) run(ctx context.Context) error {
+	job := r.job
+	for delay := time.Until(job.notBefore); ; delay = rand.N(min(wire.RenewAfter(job.TTL), longestStandDown)) {
+		lease, signal, err := r.acquire(ctx, func(ctx context.Context) (*client.Lease, error) {
+			pause(ctx, delay)
+			return r.stand(ctx)
+		})
 		switch {
+		case signal != 0:
+			return &ExitError{Code: signal}
 		case errors.Is(err, client.ErrJobCompleted):
 			if !job.Quiet {
-				s.print.Notef("nothing to do: %v", err)
+				r.print.Notef("nothing to do: %v", err)
 			}
 			return nil
 		case errors.Is(err, client.ErrHeld) && job.Quiet && job.Wait == 0:
 			return &ExitError{Code: exitNotAcquired}
 		case err != nil:
+			return acquireError(err)
+		}
+		signalled, err := r.hold(ctx, lease)
+		if !job.Restart || signalled || !errors.Is(runExit(err).Err, errStopped) {
 			return err
 		}
-		again, err := r.hold(ctx, lease)
-		if !again {
-			return err
-		}
-		s.print.Notef("%v; waiting for the lease again", err)
+		r.print.Notef("%v; waiting for the lease again", err)
 		r.job.RequestID = ""
 	}
 }
 
-func (r *runner) acquire(ctx context.Context, delay time.Duration) (lease *client.Lease, err error) {
-	code := interruptible(ctx, r.signals, func(ctx context.Context) {
-		pause(ctx, delay)
-		lease, err = r.stand(ctx)
-	})
-	if code == 0 {
-		return lease, acquireError(err)
+// acquire runs obtain until a signal to end comes, whose exit code it then returns in place of a lease.
+func (r *runner) acquire(ctx context.Context, obtain func(context.Context) (*client.Lease, error)) (lease *client.Lease, signal int, err error) {
+	signal = interruptible(ctx, r.signals, func(ctx context.Context) { lease, err = obtain(ctx) })
+	if signal == 0 {
+		return lease, 0, err
 	}
 	if err == nil {
+		lease.Report(outcomeOf(supervise.Result{Signal: syscall.Signal(signal - 128)}, nil))
 		r.conclude(ctx, func(ctx context.Context) { r.release(ctx, lease) })
 	}
-	return nil, &ExitError{Code: code}
+	return nil, signal, nil
+}
+
+// request asks for the lease once.
+func (r *runner) request(ctx context.Context, job Job, wait time.Duration) (*client.Lease, error) {
+	lease, err := r.client.Acquire(ctx, job.Name, client.Holder(job.Holder), client.TTL(job.TTL),
+		client.Wait(wait), client.Value(job.Value), client.LockDelay(job.LockDelay),
+		client.JobKey(job.JobKey), client.Slot(job.slot), client.RequestID(job.RequestID), client.OnStatus(r.report))
+	return lease, explainVersion(err)
 }
 
 // stand asks for the lease. With Restart it sits out a ban, for as long as the wait allows.
@@ -148,9 +177,7 @@ func (r *runner) stand(ctx context.Context) (*client.Lease, error) {
 		if job.Wait < Forever {
 			wait = max(0, time.Until(end))
 		}
-		lease, err := r.client.Acquire(ctx, job.Name, client.Holder(job.Holder), client.TTL(job.TTL),
-			client.Wait(wait), client.Value(job.Value), client.LockDelay(job.LockDelay),
-			client.JobKey(job.JobKey), client.RequestID(job.RequestID), client.OnStatus(r.report))
+		lease, err := r.request(ctx, job, wait)
 		if !job.Restart || wait == 0 || wire.ReasonOf(err) != wire.HolderBanned {
 			return lease, err
 		}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/leasedhq/leased/internal/cli/leasectl/display"
 	"github.com/leasedhq/leased/internal/endpoints"
@@ -86,12 +88,22 @@ func send[Service, Request, Response any](
 	return response, explain(err)
 }
 
+// errOlderInstance marks a call that the instance does not know.
+var errOlderInstance = errors.New("the service is too old for this: update every instance, then run `leased upgrade`")
+
+func explainVersion(err error) error {
+	if status.Code(err) == codes.Unimplemented {
+		return fmt.Errorf("%w: %w", errOlderInstance, err)
+	}
+	return err
+}
+
 // explain says where to look when a call got no result.
 func explain(err error) error {
 	unanswered, ok := errors.AsType[*endpoints.Unanswered](err)
 	switch {
 	case !ok:
-		return err
+		return explainVersion(err)
 	case wire.ReasonOf(unanswered.Last) == wire.StoreUnavailable:
 		return fmt.Errorf("the service is reachable but cannot serve; check its MongoDB and its log: %w", err)
 	case wire.FromError(unanswered.Last) != nil:

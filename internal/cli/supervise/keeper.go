@@ -254,6 +254,7 @@ func (k *keeper) reap() bool {
 		case status.Exited():
 			k.noteExit(status.ExitStatus())
 		case status.Signaled():
+			k.result.KilledBy = status.Signal()
 			k.noteExit(128 + int(status.Signal()))
 		case !k.termSent:
 			k.send(report{Suspended: status.StopSignal()})

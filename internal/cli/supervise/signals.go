@@ -3,9 +3,12 @@
 package supervise
 
 import (
+	"cmp"
 	"os"
 	"os/signal"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // CatchSignals catches, for the rest of the process's life, the signals that Run
@@ -30,6 +33,14 @@ func CatchSignals() <-chan os.Signal {
 func Ends(received os.Signal) bool {
 	return received == syscall.SIGHUP || received == syscall.SIGINT ||
 		received == syscall.SIGQUIT || received == syscall.SIGTERM
+}
+
+// SignalName is a name such as SIGKILL, or empty for zero.
+func SignalName(number syscall.Signal) string {
+	if number == 0 {
+		return ""
+	}
+	return cmp.Or(unix.SignalName(number), number.String())
 }
 
 // arrived takes the signals that have reached this process so far. One that was

@@ -57,6 +57,8 @@ type Command struct {
 type Result struct {
 	// Status is the exit status as a shell gives it: 128 plus the number for a signal.
 	Status int
+	// KilledBy is the signal of which the command died, or zero if it exited.
+	KilledBy syscall.Signal
 	// Interrupted means that the deadline or the context stopped the command or
 	// kept it from starting, or that it may have outrun the deadline. Status then
 	// says nothing about its work.

@@ -57,15 +57,22 @@ func printAll(t *testing.T, text string, json bool) string {
 	lease := &leasedv1.Lease{Name: text, Holder: text, Value: text, JobKey: text}
 	past := &leasedv1.PastTenure{
 		Lease: lease, Principal: text, Peer: text, EndedBy: text, RevokeReason: text, EndReason: leasedv1.EndReason_END_REASON_REVOKED,
+		Outcome: &leasedv1.Outcome{Signal: text, Error: text},
+	}
+	history := &leasedv1.HistoryResponse{
+		Tenures: []*leasedv1.PastTenure{past}, Actions: []*leasedv1.Action{{Actor: text, Reason: text, JobKey: text}},
 	}
 	state := &leasedv1.LeaseState{Name: text, Lease: lease, Previous: past, DisabledReason: text, Waiters: []*leasedv1.Waiter{{Holder: text}}}
+	state.Job = &leasedv1.Job{Slot: &leasedv1.Slot{Schedule: text}, LastTry: past, LastSuccess: &leasedv1.Completion{Holder: text, JobKey: text}}
 	id := &leasedv1.Document{Encoding: &leasedv1.Document_Json{Json: text}}
 	p.Notef("%s", text)
 	if err := errors.Join(
 		p.Lease(&leasedv1.AcquireResponse{Lease: lease}),
 		p.State(&leasedv1.GetResponse{State: state}),
 		p.List(&leasedv1.ListResponse{States: []*leasedv1.LeaseState{state}}),
-		p.History(&leasedv1.HistoryResponse{Tenures: []*leasedv1.PastTenure{past}}),
+		p.History(history),
+		p.Jobs(&leasedv1.ListJobsResponse{States: []*leasedv1.LeaseState{state}}),
+		p.Job(state, history),
 		p.Event(&leasedv1.WatchResponse{Type: leasedv1.EventType_EVENT_TYPE_ENDED, State: state}),
 		p.Written(&leasedv1.FencedWriteResponse{Results: []*leasedv1.OperationResult{{Id: id}}}),
 		p.Revoked(text, &leasedv1.RevokeResponse{Revoked: past}),

@@ -26,9 +26,12 @@ func (p Printer) Event(event *leasedv1.WatchResponse) error {
 	}
 	lease := state.GetLease()
 	detail := lease.GetValue()
+	if lease.GetJobKey() != "" {
+		detail = withReason("job "+lease.GetJobKey(), detail)
+	}
 	switch kind := event.GetType(); {
-	case kind == leasedv1.EventType_EVENT_TYPE_ENDED:
-		lease, detail = state.GetPrevious().GetLease(), ending(state.GetPrevious())
+	case kind == leasedv1.EventType_EVENT_TYPE_ENDED || kind == leasedv1.EventType_EVENT_TYPE_REPORTED:
+		lease, detail = state.GetPrevious().GetLease(), summary(state.GetPrevious())
 	case kind == leasedv1.EventType_EVENT_TYPE_DISABLED:
 		detail = state.GetDisabledReason()
 	case kind == leasedv1.EventType_EVENT_TYPE_SNAPSHOT && (lease == nil || state.GetDisabled()):

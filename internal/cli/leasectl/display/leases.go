@@ -35,10 +35,12 @@ func (p Printer) State(response *leasedv1.GetResponse) error {
 		rows = append(rows, p.tenureRows(lease)...)
 	}
 	rows = append(rows, []string{"Time left:", timeLeft(state)})
+	rows = append(rows, []string{"Waiting for:", delay(state)})
 	if previous := state.GetPrevious(); previous != nil {
 		rows = append(rows, []string{"Previous:", fmt.Sprintf("%s, generation %d, ended %s ago, %s",
-			previous.GetLease().GetHolder(), previous.GetLease().GetGeneration(), p.age(previous.GetEndedAt()), ending(previous))})
+			previous.GetLease().GetHolder(), previous.GetLease().GetGeneration(), p.age(previous.GetEndedAt()), summary(previous))})
 	}
+	rows = append(rows, p.jobRows(state)...)
 	for _, ban := range state.GetBans() {
 		rows = append(rows, []string{"Banned:", withReason(ban.GetHolder()+", until "+p.clock(ban.GetUntil()), ban.GetReason())})
 	}
@@ -63,8 +65,8 @@ func (p Printer) tenureRows(lease *leasedv1.Lease) [][]string {
 		{"Renewed:", p.age(lease.GetRenewedAt()) + " ago"},
 		{"TTL:", lease.GetTtl().AsDuration().String()},
 	}
-	if delay := lease.GetLockDelay().AsDuration(); delay > 0 {
-		rows = append(rows, []string{"Lock delay:", delay.String()})
+	if lockDelay := lease.GetLockDelay().AsDuration(); lockDelay > 0 {
+		rows = append(rows, []string{"Lock delay:", lockDelay.String()})
 	}
 	return rows
 }
@@ -89,26 +91,6 @@ func (p Printer) List(response *leasedv1.ListResponse) error {
 	return p.print(response, rows)
 }
 
-// History prints a row for each past tenure.
-func (p Printer) History(response *leasedv1.HistoryResponse) error {
-	rows := [][]string{{"GENERATION", "HOLDER", "FROM", "ACQUIRED", "HELD", "JOB", "ENDED"}}
-	for _, tenure := range response.GetTenures() {
-		lease, from := tenure.GetLease(), tenure.GetPeer()
-		if tenure.GetPrincipal() != "" {
-			from = tenure.GetPrincipal() + "@" + from
-		}
-		job := lease.GetJobKey()
-		if tenure.GetJobCompleted() {
-			job += " (completed)"
-		}
-		rows = append(rows, []string{
-			number(lease.GetGeneration()), lease.GetHolder(), from, p.clock(lease.GetAcquiredAt()),
-			span(tenure.GetEndedAt().AsTime().Sub(lease.GetAcquiredAt().AsTime())), job, ending(tenure),
-		})
-	}
-	return p.print(response, rows)
-}
-
 func condition(state *leasedv1.LeaseState) string {
 	switch {
 	case state.GetLease() != nil && state.GetDisabled():
@@ -121,6 +103,17 @@ func condition(state *leasedv1.LeaseState) string {
 		return "delayed"
 	default:
 		return "free"
+	}
+}
+
+func delay(state *leasedv1.LeaseState) string {
+	switch state.GetDelay() {
+	case leasedv1.Delay_DELAY_HOLDER_STOPPING:
+		return "the revoked holder to stop"
+	case leasedv1.Delay_DELAY_LOCK_DELAY:
+		return "the lock delay"
+	default:
+		return ""
 	}
 }
 
