@@ -64,6 +64,7 @@ func TestCallsAreCountedAndLogged(t *testing.T) {
 	succeed(api.Disable(ctx, &leasedv1.DisableRequest{Name: "job", Reason: "migration"}))
 	succeed(api.Enable(ctx, &leasedv1.EnableRequest{Name: "job"}))
 	succeed(api.ForgetJob(ctx, &leasedv1.ForgetJobRequest{Name: "job", JobKey: "monday"}))
+	succeed(api.RetireJob(ctx, &leasedv1.RetireJobRequest{Name: "job"}))
 	succeed(api.Purge(ctx, &leasedv1.PurgeRequest{Prefix: "j", Idle: durationpb.New(time.Hour)}))
 
 	want := map[string]int64{
