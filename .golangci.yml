@@ -78,14 +78,15 @@ linters:
             - { pkg: github.com/leasedhq/leased/internal/store, desc: leasectl goes through the API }
             - { pkg: github.com/leasedhq/leased/internal/service/coordinator, desc: leasectl goes through the API }
         client-is-light:
-          files: ["**/client/*.go", "**/fencing/*.go", "**/internal/endpoints/*.go", "!$test"]
+          files: ["**/client/*.go", "**/fencing/*.go", "**/internal/{endpoints,period}/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/leasedhq/leased/gen
             - github.com/leasedhq/leased/internal/endpoints
+            - github.com/leasedhq/leased/internal/period
             - github.com/leasedhq/leased/internal/wire
           deny:
-            - { pkg: github.com/leasedhq/leased, desc: "users' programs link only gen, endpoints and wire" }
+            - { pkg: github.com/leasedhq/leased, desc: "users' programs link only gen, endpoints, period and wire" }
             - { pkg: go.opentelemetry.io/otel/sdk, desc: the SDK is the application's choice }
         below-the-coordinator:
           files: ["**/internal/store/**", "**/internal/service/{operation,watch,writer,access,telemetry}/*.go", "!$test"]

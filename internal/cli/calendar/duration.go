@@ -11,7 +11,7 @@ var wholeDays = regexp.MustCompile(`^\d{1,5}d$`)
 
 // Duration reads one of Go's durations that is not negative, or whole days such as 7d.
 func Duration(text string) (time.Duration, error) {
-	scale := time.Duration(1)
+	scale := 1
 	if wholeDays.MatchString(text) {
 		text = strings.TrimSuffix(text, "d") + "h"
 		scale = 24
@@ -20,5 +20,5 @@ func Duration(text string) (time.Duration, error) {
 	if err != nil || value < 0 {
 		return 0, errors.New("give a number and a unit, such as 500ms, 30s, 5m, 1h30m or 7d")
 	}
-	return value * scale, nil
+	return value * time.Duration(scale), nil
 }
