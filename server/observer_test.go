@@ -70,7 +70,7 @@ func TestCallsAreCountedAndLogged(t *testing.T) {
 	want := map[string]int64{
 		"Acquire ok": 1, "Acquire lease_held": 1, "Acquire unauthenticated": 1, "Watch not_allowed": 1, "Renew ok": 2,
 		"FencedWrite ok": 1, "FencedWrite stale_generation": 1,
-		"Revoke ok": 1, "Disable ok": 1, "Enable ok": 1, "ForgetJob ok": 1, "Purge ok": 1,
+		"Revoke ok": 1, "Disable ok": 1, "Enable ok": 1, "ForgetJob ok": 1, "RetireJob ok": 1, "Purge ok": 1,
 	}
 	if got := countedCalls(t, reader); !maps.Equal(got, want) {
 		t.Errorf("counted %v, want %v", got, want)
