@@ -64,12 +64,13 @@ func TestCallsAreCountedAndLogged(t *testing.T) {
 	succeed(api.Disable(ctx, &leasedv1.DisableRequest{Name: "job", Reason: "migration"}))
 	succeed(api.Enable(ctx, &leasedv1.EnableRequest{Name: "job"}))
 	succeed(api.ForgetJob(ctx, &leasedv1.ForgetJobRequest{Name: "job", JobKey: "monday"}))
+	succeed(api.RetireJob(ctx, &leasedv1.RetireJobRequest{Name: "job"}))
 	succeed(api.Purge(ctx, &leasedv1.PurgeRequest{Prefix: "j", Idle: durationpb.New(time.Hour)}))
 
 	want := map[string]int64{
 		"Acquire ok": 1, "Acquire lease_held": 1, "Acquire unauthenticated": 1, "Watch not_allowed": 1, "Renew ok": 2,
 		"FencedWrite ok": 1, "FencedWrite stale_generation": 1,
-		"Revoke ok": 1, "Disable ok": 1, "Enable ok": 1, "ForgetJob ok": 1, "Purge ok": 1,
+		"Revoke ok": 1, "Disable ok": 1, "Enable ok": 1, "ForgetJob ok": 1, "RetireJob ok": 1, "Purge ok": 1,
 	}
 	if got := countedCalls(t, reader); !maps.Equal(got, want) {
 		t.Errorf("counted %v, want %v", got, want)
