@@ -3,10 +3,8 @@
 package gateway_test
 
 import (
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -15,48 +13,18 @@ import (
 
 	"github.com/leasedhq/leased/internal/dev/localmongo"
 	"github.com/leasedhq/leased/internal/service/gateway/gatewaytest"
+	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 	"github.com/leasedhq/leased/server"
 )
-
-func startSet(t *testing.T, settings localmongo.Options) *localmongo.ReplicaSet {
-	t.Helper()
-	set, err := localmongo.Start(t.Context(), settings)
-	must(t, err)
-	t.Cleanup(func() { must(t, set.Stop()) })
-	return set
-}
 
 func administer(t *testing.T, client *mongo.Client, text string) {
 	t.Helper()
 	must(t, client.Database("admin").RunCommand(t.Context(), parse(t, text)).Err())
 }
 
-// startSharded returns the URI of two mongos, in front of the shards left and right.
-func startSharded(t *testing.T) string {
-	t.Helper()
-	config := startSet(t, localmongo.Options{Name: "config", Args: []string{"--configsvr"}})
-	mongod, err := localmongo.Find(t.Context(), nil)
-	must(t, err)
-	routers := []string{testbed.FreeAddress(t), testbed.FreeAddress(t)}
-	for _, address := range routers {
-		_, port, _ := strings.Cut(address, ":")
-		mongos := exec.Command(filepath.Join(filepath.Dir(mongod), "mongos"), "--configdb", "config/"+config.Members()[0].Address(),
-			"--bind_ip", "127.0.0.1", "--port", port, "--nounixsocket", "--logpath", filepath.Join(t.TempDir(), "mongos.log"))
-		mongos.Env = localmongo.Environment()
-		testbed.StartProcess(t, mongos)
-	}
-	uri := "mongodb://" + strings.Join(routers, ",") + "/"
-	client := gatewaytest.Connect(t, uri)
-	for _, name := range []string{"left", "right"} {
-		shard := startSet(t, localmongo.Options{Name: name, Args: []string{"--shardsvr"}})
-		administer(t, client, `{"addShard": "`+name+"/"+shard.Members()[0].Address()+`", "name": "`+name+`"}`)
-	}
-	return uri
-}
-
 func TestTransactionsAreFencedAcrossShards(t *testing.T) {
-	uri := startSharded(t)
+	uri := testbed.StartSharded(t)
 	client := gatewaytest.Connect(t, uri)
 	// The fence is on one shard, unsharded data on the other, and sharded data on both.
 	instance := gatewaytest.Start(t, func(config *server.Config, data string) {
@@ -68,6 +36,8 @@ func TestTransactionsAreFencedAcrossShards(t *testing.T) {
 	t.Run("commits", func(t *testing.T) { checkTransactions(t, instance) })
 	t.Run("frozen leader", func(t *testing.T) { checkFrozenLeader(t, instance) })
 	t.Run("missing fence", func(t *testing.T) { checkMissingFence(t, instance) })
+	t.Run("bad start", func(t *testing.T) { checkBadStart(t, instance) })
+	t.Run("failed lock", func(t *testing.T) { checkFailedLock(t, instance) })
 	t.Run("new collection", func(t *testing.T) {
 		fenced := instance.Fenced(instance.Acquire("creator"))
 		ctx, session := begin(t, fenced.Client())
@@ -76,8 +46,41 @@ func TestTransactionsAreFencedAcrossShards(t *testing.T) {
 	})
 }
 
+// checkFailedLock has the fence's lock time out on mongos before that has chosen a shard.
+// No shard has then aborted anything, and mongos takes the transaction's next statement.
+func checkFailedLock(t *testing.T, instance *gatewaytest.Instance) {
+	held := instance.Acquire("unlocked")
+	through, session := logIn(t, instance, held), newScript(t)
+	session.want(succeeds, through, instance.Data, 1, `{"insert": "unlocked", "documents": [{}], "startTransaction": true}`)
+	session.want(succeeds, through, "admin", 1, commit)
+
+	var routers []*mongo.Client
+	for _, host := range options.Client().ApplyURI(instance.Config.MongoURI).Hosts {
+		router := gatewaytest.Connect(t, "mongodb://"+host)
+		administer(t, router, `{"configureFailPoint": "blockDatabaseCacheLookup", "mode": "alwaysOn"}`)
+		administer(t, router, `{"flushRouterConfig": "`+instance.Config.Database+`"}`)
+		routers = append(routers, router)
+	}
+	first := session.statement(2, `{"insert": "unlocked", "documents": [{}], "startTransaction": true, "maxTimeMS": 1}`)
+	must(t, errorOf(through.Write(protocol.NewCommand(instance.Data, first).Message())))
+	// The answer waits for a Check, which the fail point holds up too.
+	time.Sleep(500 * time.Millisecond)
+	for _, router := range routers {
+		administer(t, router, `{"configureFailPoint": "blockDatabaseCacheLookup", "mode": "off"}`)
+	}
+	must(t, errorOf(through.receive()))
+
+	// A program that ignores the error, and goes on.
+	session.send(through, instance.Data, 2, `{"insert": "unlocked", "documents": [{"late": true}]}`)
+	instance.Release(held)
+	session.send(through, "admin", 2, commit)
+	if count(t, instance.Direct().Collection("unlocked"), bson.M{"late": true}) != 0 {
+		t.Error("a transaction committed after its tenure")
+	}
+}
+
 func TestSecondariesAndElections(t *testing.T) {
-	set := startSet(t, localmongo.Options{Members: 3, Args: []string{"--setParameter=enableTestCommands=1"}})
+	set := testbed.StartSet(t, localmongo.Options{Members: 3, Args: []string{"--setParameter=enableTestCommands=1"}})
 	instance := gatewaytest.Start(t, func(config *server.Config, _ string) { config.MongoURI = set.URI() })
 	direct := instance.Direct()
 	fill(t, direct.Collection("rows"), 1)
