@@ -40,7 +40,9 @@ class Period:
         for name, length in NAMED_LENGTHS.items():
             if length == self.length:
                 return name
-        return next(f"{self.length // size}{unit}" for unit, size in _UNITS.items() if self.length % size == 0)
+        return next(
+            f"{self.length // size}{unit}" for unit, size in _UNITS.items() if self.length % size == 0
+        )
 
     def _key(self, moment: int) -> str:
         local = (_EPOCH + timedelta(milliseconds=moment)).astimezone(self.zone)

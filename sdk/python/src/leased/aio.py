@@ -50,7 +50,9 @@ class Lease(BaseLease):
             self._earlier_cancellations = self._guarded.cancelling()
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, *_: object) -> None:
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, *_: object
+    ) -> None:
         task, self._guarded = self._guarded, None
         only_by_loss = self._interrupted
         if sys.version_info >= (3, 11) and task and self._interrupted:
