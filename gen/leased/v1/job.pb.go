@@ -369,8 +369,8 @@ const file_leased_v1_job_proto_rawDesc = "" +
 	"\x16OUTCOME_KIND_COMPLETED\x10\x01\x12\x17\n" +
 	"\x13OUTCOME_KIND_FAILED\x10\x02\x12\x18\n" +
 	"\x14OUTCOME_KIND_STOPPED\x10\x03\x12\x1a\n" +
-	"\x16OUTCOME_KIND_TIMED_OUT\x10\x04BM\n" +
-	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
+	"\x16OUTCOME_KIND_TIMED_OUT\x10\x04BW\n" +
+	"\x16com.leasedhq.leased.v1B\bJobProtoP\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (
 	file_leased_v1_job_proto_rawDescOnce sync.Once
