@@ -78,7 +78,9 @@ func (s *service) runsOncePerPeriod(t *testing.T, w *worker, name string) {
 	first := w.send(daily)
 	equal(t, "the key", first.expect("leading").JobKey, key)
 	granted := s.state(t, name).GetLease().GetSlot()
+	// The service fills in these two.
 	granted.OverdueAfter = nil
+	granted.Backoff = nil
 	if !proto.Equal(granted, slot) {
 		t.Fatalf("got the slot %v, want %v", granted, slot)
 	}

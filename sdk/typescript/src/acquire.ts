@@ -17,7 +17,7 @@ import { checkAcquire, defaultTtlMs } from "./options.js";
 import type { Terms } from "./period.js";
 import { Scope } from "./signals.js";
 import { Tenure } from "./tenure.js";
-import { clamp, jitter, now, sleep, toDuration, toMs } from "./time.js";
+import { clamp, jitter, now, sleep, toDuration } from "./time.js";
 import { attemptMs, required, type Transport } from "./transport.js";
 
 /** The API has no "forever", so this stands for it. */
@@ -48,7 +48,7 @@ export async function acquire(
   listener: WaitListener = {},
 ): Promise<Tenure> {
   checkAcquire(name, options);
-  const earlyMs = toMs(options.slot?.time) - Date.now();
+  const earlyMs = (options.slot?.time?.getTime() ?? 0) - Date.now();
   if (earlyMs > 0) {
     const scope = new Scope(options.signal, transport.closed);
     await sleep(earlyMs, scope.signal);
@@ -181,7 +181,7 @@ async function handBack(
     const grant =
       known ?? (await transport.call(LeaseServiceService.acquire, request, handBackMs)).lease;
     const { name, generation } = required(grant, "lease");
-    const release = { name, generation, completeJob: false };
+    const release = { name, generation, completeJob: false, outcome: undefined };
     await transport.call(LeaseServiceService.release, release, handBackMs);
   } catch {
     // Either nothing was granted, or it lapses within one TTL.

@@ -3,7 +3,6 @@
 import { invalidField } from "./errors.js";
 import type { Slot } from "./gen/leased/v1/job.js";
 import type { AcquireOptions } from "./options.js";
-import { toTimestamp } from "./time.js";
 
 const hour = 3_600_000;
 const day = 24 * hour;
@@ -41,8 +40,8 @@ export function choosePeriod(options: AcquireOptions, nowMs: number): Terms {
   const start = moment + 1 - bisect(limit, (ms) => keyAt(moment - ms) !== jobKey);
   const end = moment + bisect(limit, (ms) => keyAt(moment + ms) !== jobKey);
   const slot: Slot = {
-    time: toTimestamp(start),
-    nextTime: toTimestamp(end),
+    time: new Date(start),
+    nextTime: new Date(end),
     schedule: `once per ${nameOf(length)} ${timeZone}`,
     overdueAfter: undefined,
     maxTries: 0,

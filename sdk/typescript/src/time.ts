@@ -1,7 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 
 import type { Duration } from "./gen/google/protobuf/duration.js";
-import type { Timestamp } from "./gen/google/protobuf/timestamp.js";
 
 /** Milliseconds on the monotonic clock. */
 export function now(): number {
@@ -26,11 +25,6 @@ export function toDuration(ms: number): Duration {
   return { seconds: BigInt(Math.floor(ms / 1000)), nanos: Math.floor((ms % 1000) * 1e6) };
 }
 
-/** ms counts from the Unix epoch. */
-export function toTimestamp(ms: number): Timestamp {
-  return toDuration(ms);
-}
-
-export function toMs(duration: Duration | Timestamp | undefined): number {
+export function toMs(duration: Duration | undefined): number {
   return duration ? Number(duration.seconds) * 1000 + duration.nanos / 1e6 : 0;
 }

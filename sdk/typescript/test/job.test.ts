@@ -5,7 +5,6 @@ import { test } from "node:test";
 
 import { type LeadOptions, OutcomeKind } from "../src/index.js";
 import { choosePeriod } from "../src/period.js";
-import { toMs } from "../src/time.js";
 import { refusal, setUp } from "./service.js";
 
 test("periods are those of every client", () => {
@@ -16,7 +15,7 @@ test("periods are those of every client", () => {
     const period = oncePerMs ? { oncePerMs } : { oncePer: length as LeadOptions["oncePer"] };
     const { jobKey, slot } = choosePeriod({ ...period, timeZone }, Date.parse(now));
     const expected = [key, Date.parse(start), Date.parse(end)];
-    assert.deepEqual([jobKey, toMs(slot?.time), toMs(slot?.nextTime)], expected, line);
+    assert.deepEqual([jobKey, slot?.time?.getTime(), slot?.nextTime?.getTime()], expected, line);
   }
 });
 
