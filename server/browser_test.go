@@ -3,70 +3,20 @@
 package server
 
 import (
-	"bytes"
 	"context"
-	"flag"
 	"image/color"
-	"image/png"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/chromedp/chromedp"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/testing/testbed"
 )
-
-var screenshots = flag.String("screenshots", "", "keep the status page's screenshots in this directory")
-
-// browse loads a page in headless Chromium, and returns its DOM and the height of the tallest patch of each colour.
-func browse(t *testing.T, url, name, size string) (dom string, heights map[color.RGBA]int) {
-	t.Helper()
-	dir := t.TempDir()
-	picture := filepath.Join(dir, name)
-	if *screenshots != "" {
-		picture = filepath.Join(*screenshots, name)
-	}
-	arguments := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--enable-logging=stderr",
-		"--user-data-dir=" + filepath.Join(dir, "profile"), "--window-size=" + size, "--dump-dom", "--screenshot=" + picture,
-	}
-	if os.Geteuid() == 0 {
-		arguments = append(arguments, "--no-sandbox")
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	var log bytes.Buffer
-	chromium := exec.CommandContext(ctx, "chromium", append(arguments, url)...)
-	chromium.Stderr = &log
-	output, err := chromium.Output()
-	// The console is where a blocked style sheet or a malformed drawing is reported.
-	if err != nil || strings.Contains(log.String(), ":CONSOLE") {
-		t.Fatalf("chromium: %v\n%s", err, &log)
-	}
-
-	content, err := os.ReadFile(picture)
-	mustSucceed(t, err)
-	image, err := png.Decode(bytes.NewReader(content))
-	mustSucceed(t, err)
-	heights = map[color.RGBA]int{}
-	for x := range image.Bounds().Dx() {
-		var above color.RGBA
-		for y, top := 0, 0; y < image.Bounds().Dy(); y++ {
-			if shade := color.RGBAModel.Convert(image.At(x, y)).(color.RGBA); shade != above {
-				above, top = shade, y
-			}
-			heights[above] = max(heights[above], y-top+1)
-		}
-	}
-	return string(output), heights
-}
 
 // actOutTenures gives "settlement/eu" a tenure with each kind of end, then a holder and a queue.
 func actOutTenures(t *testing.T, api stubs, worker, operator account) {
@@ -89,19 +39,19 @@ func actOutTenures(t *testing.T, api stubs, worker, operator account) {
 		mustSucceed(t, err)
 		return granted.GetLease().GetGeneration()
 	}
-	release := func(generation int64) {
-		_, err := api.Release(ctx, &leasedv1.ReleaseRequest{Name: name, Generation: generation, CompleteJob: true})
+	release := func(generation int64, outcome *leasedv1.Outcome) {
+		_, err := api.Release(ctx, &leasedv1.ReleaseRequest{Name: name, Generation: generation, Outcome: outcome, CompleteJob: outcome.GetExitStatus() == 0})
 		mustSucceed(t, err)
 	}
-	release(work("worker-1", "batch-41", time.Minute, 2*time.Second))
+	release(work("worker-1", "batch-41", time.Minute, 2*time.Second), workDone())
 	work("worker-2", "batch-42", 3*time.Second, time.Second)
-	release(work("worker-3", "batch-42", time.Minute, 1500*time.Millisecond))
-	work("worker-1", "batch-43", time.Minute, 2*time.Second)
-	_, err := api.Revoke(operator.context(t), &leasedv1.RevokeRequest{Name: name, Reason: "stuck on a bad row", Force: true})
+	release(work("worker-3", "batch-42", time.Minute, 1500*time.Millisecond), workFailed(7))
+	work("worker-1", "batch-42", time.Minute, 2*time.Second)
+	_, err := api.Revoke(operator.context(t), &leasedv1.RevokeRequest{Name: name, Reason: "stuck on a bad row", Force: true, Ban: seconds(3600)})
 	mustSucceed(t, err)
-	work("worker-3", "batch-43", 5*time.Minute, 0)
-	for index, holder := range []string{"worker-2", "worker-1"} {
-		waiting.Go(func() { _, _ = api.Acquire(ctx, request(holder, "batch-43", time.Minute)) })
+	work("worker-3", "batch-42", 5*time.Minute, 0)
+	for index, holder := range []string{"worker-2", "worker-4"} {
+		waiting.Go(func() { _, _ = api.Acquire(ctx, request(holder, "batch-42", time.Minute)) })
 		testbed.Eventually(t, holder+" to queue", func() bool {
 			state, _ := api.Get(ctx, &leasedv1.GetRequest{Name: name})
 			return len(state.GetState().GetWaiters()) > index
@@ -111,37 +61,106 @@ func actOutTenures(t *testing.T, api stubs, worker, operator account) {
 }
 
 func TestStatusPageInChromium(t *testing.T) {
-	worker, operator := newAccount("settlement", "*", "read, hold"), newAccount("on-call", "*", "read, admin")
-	running := launch(t, Config{AuthFile: authFileOf(t, worker, operator)})
-	api, site := running.dial(t, nil), "http://anyone:"+operator.credential+"@"+running.httpAddress
-	actOutTenures(t, api, worker, operator)
+	t.Parallel()
+	worker, operator := newAccount("settlement", "*", "read, hold"), newAccount("on-call", "*", "read, hold, admin")
+	s := newSite(t)
+	s.ctx = operator.context(t)
+	running := launch(t, Config{Database: s.own.Name(), AuthFile: authFileOf(t, worker, operator)})
+	n, site := &node{running.dial(t, nil), s, running}, "http://anyone:"+operator.credential+"@"+running.httpAddress
+	b := newBrowser(t)
+	actOutNights(n)
+	actOutTenures(t, n.stubs, worker, operator)
 
-	dom, heights := browse(t, site+"/lease?name=settlement/eu", "status-lease.png", "1240,790")
-	for _, text := range []string{"worker-3.bank.internal:8080", "stuck on a bad row", "no renewal for", "batch-41"} {
-		if !strings.Contains(dom, text) {
-			t.Errorf("the lease's page lacks %q:\n%s", text, dom)
-		}
+	b.open(site+"/lease?name=settlement/eu", 1240, 600)
+	for _, text := range []string{"worker-3.bank.internal:8080", "stuck on a bad row", "no renewal for", "batch-41", "exit status 7"} {
+		b.awaitText(text)
 	}
-	for end, shade := range map[string]color.RGBA{
-		"held": {0x5f, 0xd0, 0x96, 0xff}, "released": {0xa6, 0xc4, 0xf2, 0xff}, "expired": {0xf7, 0xb5, 0x3e, 0xff}, "revoked": {0xf4, 0x83, 0x7d, 0xff},
+	heights := b.picture("status-lease.png")
+	for result, shade := range map[string]color.RGBA{
+		"held": {0x5f, 0xd0, 0x96, 0xff}, "completed": {0xa6, 0xc4, 0xf2, 0xff}, "failed": {0xf4, 0x83, 0x7d, 0xff},
+		"expired": {0xf7, 0xb5, 0x3e, 0xff}, "revoked": {0xc9, 0xa7, 0xf5, 0xff},
 	} {
 		// A bar is 24 pixels high. A badge has the same colour, but is lower.
 		if heights[shade] < 23 {
-			t.Errorf("no bar shows a tenure that is %s: its colour is at most %d pixels high", end, heights[shade])
+			t.Errorf("no bar shows a tenure that is %s: its colour is at most %d pixels high", result, heights[shade])
 		}
 	}
+	b.open(site+"/jobs", 1240, 500)
+	if height := b.picture("status-jobs.png")[color.RGBA{0xc6, 0x28, 0x28, 0xff}]; height < 100 {
+		t.Errorf("the jobs in trouble are marked for only %d pixels", height)
+	}
+	b.open(site+"/", 1240, 380)
+	b.picture("status-list.png")
 
 	const script = `<script>document.body.remove()</script>`
-	api.take(worker.context(t), t, "settlement/us", "worker-4")
-	api.take(worker.context(t), t, "reports/nightly", script)
-	_, err := api.Disable(operator.context(t), &leasedv1.DisableRequest{Name: "settlement/apac", Reason: "migration"})
+	n.take(n.ctx, t, " ", script)
+	n.take(n.ctx, t, strings.Repeat("long", 60)+"\u202e", strings.Repeat("x", 250))
+	// The page came with a password in its address, and must still refresh.
+	b.awaitText(script)
+	_, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(`a[href="lease?name=+"]`)))
 	mustSucceed(t, err)
-	for path, name := range map[string]string{"/": "status-list.png", "/lease?name=reports/nightly": "status-script.png"} {
-		dom, _ := browse(t, site+path, name, "1240,380")
-		if !strings.Contains(dom, `holder">&lt;script&gt;document.body.remove()&lt;/script&gt;<`) {
-			t.Errorf("%s does not show the holder as text:\n%s", path, dom)
-		}
+	b.want(`document.querySelector("main h1").innerText`, "␣ held")
+
+	for name, path := range map[string]string{"list": "/", "jobs": "/jobs", "lease": "/lease?name=settlement/eu", "job": "/lease?name=billing/export"} {
+		b.open(site+path, 390, 800)
+		b.want(`[...document.querySelectorAll("body *")].filter(e => e.getBoundingClientRect().right > 390).map(e => e.outerHTML).slice(-1)`, "")
+		b.picture("narrow-" + name + ".png")
 	}
+}
+
+func TestRefreshingDisturbsNothing(t *testing.T) {
+	n := alone(t)
+	for _, name := range strings.Split("cdefghijkl", "") {
+		n.hold(name)
+	}
+	site := "http://" + n.httpAddress
+	b := newBrowser(t)
+	b.open(site+"/", 390, 600)
+	b.do(chromedp.SendKeys(chromedp.CSS("input[type=search]"), "half typed"))
+	const watched = `document.getElementById("lease-68")`
+	b.evaluate(`document.activeElement.setSelectionRange(2, 6), scrollTo(0, 300)`)
+	n.hold("y-later")
+	b.awaitText("y-later")
+	b.want(`[document.activeElement.value, document.activeElement.selectionStart, document.activeElement.selectionEnd, scrollY]`, "half typed,2,6,300")
+
+	// A row that appears above the reader moves neither the row in view, nor its focus or selection.
+	b.evaluate(watched + `.scrollIntoView(), ` + watched + `.querySelector("a").focus(), getSelection().selectAllChildren(` + watched + `.querySelector(".holder"))`)
+	place := `[Math.round(` + watched + `.getBoundingClientRect().top / 5), document.activeElement.innerText, getSelection()]`
+	n.hold("a-earlier")
+	b.awaitText("a-earlier")
+	b.want(place, "0,h,holder")
+
+	b.evaluate(`getSelection().selectAllChildren(document.getElementById("clock"))`)
+	selected := b.evaluate("getSelection()")
+	b.awaitText("Updates wait")
+	b.want("getSelection()", selected)
+
+	b.do(chromedp.Click(chromedp.CSS("#live")), chromedp.Navigate(site+"/jobs"))
+	b.want(`document.getElementById("live").checked`, "false")
+	b.do(chromedp.Click(chromedp.CSS("#live")), chromedp.Navigate(site+"/"))
+	b.want(`document.getElementById("live").checked`, "true")
+}
+
+func TestAnOpenPageExplainsAnOutageAndRecovers(t *testing.T) {
+	t.Parallel()
+	direct, err := url.Parse(testbed.Mongo(t))
+	mustSucceed(t, err)
+	proxy := testbed.StartProxy(t, direct.Host)
+	running := launch(t, Config{MongoURI: "mongodb://" + proxy.Address() + "/?directConnection=true"})
+	_, err = running.dial(t, nil).Acquire(t.Context(), &leasedv1.AcquireRequest{Name: "billing", Ttl: seconds(600)})
+	mustSucceed(t, err)
+	b := newBrowser(t)
+	b.open("http://"+running.httpAddress+"/", 1240, 380)
+	b.do(chromedp.SendKeys(chromedp.CSS("input[type=search]"), "half typed"))
+
+	proxy.Cut()
+	b.awaitText("Holders stop at their deadline")
+	b.want(`[/request_id/.test(document.body.innerText), document.querySelector("main.stale .name").innerText, document.activeElement.value]`, "false,billing,half typed")
+	b.picture("outage.png")
+	proxy.Heal()
+	testbed.Eventually(t, "the notice to go", func() bool {
+		return b.evaluate(`document.querySelector(".stale, #problem *")`) == "null"
+	})
 }
 
 func TestStatusPagePagesThroughTenThousandLeases(t *testing.T) {

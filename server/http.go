@@ -88,6 +88,13 @@ func (p pageSource) List(ctx context.Context, request *leasedv1.ListRequest) (*l
 	return p.service.List(ctx, request)
 }
 
+func (p pageSource) ListJobs(ctx context.Context, request *leasedv1.ListJobsRequest) (*leasedv1.ListJobsResponse, error) {
+	if err := authorize(ctx, leasedv1.LeaseService_ListJobs_FullMethodName, request); err != nil {
+		return nil, err
+	}
+	return p.service.ListJobs(ctx, request)
+}
+
 func (p pageSource) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
 	if err := authorize(ctx, leasedv1.LeaseService_Get_FullMethodName, request); err != nil {
 		return nil, err

@@ -32,7 +32,9 @@ func TestEveryHTTPRouteButHealthNeedsAPrincipal(t *testing.T) {
 		"/metrics":        {401, 401, 200, 200, 200, 404},
 		"/style.css":      {401, 401, 200, 200, 200, 405},
 		"/":               {401, 401, 403, 200, 200, 405},
-		"/lease?name=job": {401, 401, 403, 200, 200, 405},
+		"/live.js":        {401, 401, 200, 200, 200, 405},
+		"/jobs":           {401, 401, 403, 200, 200, 405},
+		"/lease?name=job": {401, 401, 403, 404, 404, 405},
 		"/lease":          {401, 401, 400, 400, 400, 405},
 		"/?page=%21":      {401, 401, 403, 400, 400, 405},
 		"/debug/pprof/":   {401, 401, 404, 404, 404, 404},
@@ -74,7 +76,7 @@ func TestStatusPagePagesThroughEveryLease(t *testing.T) {
 func pageThroughLeases(t *testing.T, count int) {
 	running := launch(t, Config{Logger: slog.New(slog.DiscardHandler)})
 	api := running.dial(t, nil)
-	var want, got []string
+	var want []string
 	var acquiring errgroup.Group
 	acquiring.SetLimit(128)
 	for index := range count {
@@ -88,23 +90,28 @@ func pageThroughLeases(t *testing.T, count int) {
 	mustSucceed(t, acquiring.Wait())
 	api.take(t.Context(), t, "unrelated", "a")
 
+	for _, query := range []string{"?prefix=shard/", "?search=SHARD"} {
+		if got := running.namesOnEveryPage(t, query); !slices.Equal(got, want) {
+			t.Errorf("the pages of %s hold %d leases, want %d in order: %.200s", query, len(got), count, strings.Join(got, " "))
+		}
+	}
+}
+
+func (l *launched) namesOnEveryPage(t *testing.T, query string) (got []string) {
 	names, next := regexp.MustCompile(`class="name"[^>]*>([^<]*)`), regexp.MustCompile(`rel="next" href="([^"]*)"`)
-	for query := "?prefix=shard/"; ; {
-		_, page := running.fetch(t, "/"+query, visit{})
+	for {
+		_, page := l.fetch(t, "/"+query, visit{})
 		rows := names.FindAllStringSubmatch(page, -1)
 		for _, row := range rows {
 			got = append(got, row[1])
 		}
 		link := next.FindStringSubmatch(page)
 		if link == nil {
-			break
+			return got
 		}
 		if len(rows) != 100 {
 			t.Fatalf("a page before the last has %d leases", len(rows))
 		}
 		query = html.UnescapeString(link[1])
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("the pages hold %d leases, want %d in order: %.200s", len(got), count, strings.Join(got, " "))
 	}
 }

@@ -1,11 +1,14 @@
-// Package statuspage shows leases and their past tenures as HTML.
+// Package statuspage shows leases, scheduled jobs and their history as HTML.
 //
 // It only reads, and only through its Source, so a visitor sees what the API
-// would show them. The pages run no script, and tell the browser to run none.
+// would show them. Every page is drawn here and is complete without a script. The
+// one script that the browser may run, assets/live.js, fetches the page again
+// and applies what has changed.
 package statuspage
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"html/template"
@@ -21,7 +24,8 @@ import (
 const (
 	// readTimeout turns an unreachable MongoDB into a message while the visitor still waits.
 	readTimeout    = 10 * time.Second
-	securityPolicy = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+	securityPolicy = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'self'; img-src data:; " +
+		"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 
 //go:embed assets
@@ -30,6 +34,7 @@ var assets embed.FS
 // Source answers as the API would answer the context's caller.
 type Source interface {
 	List(context.Context, *leasedv1.ListRequest) (*leasedv1.ListResponse, error)
+	ListJobs(context.Context, *leasedv1.ListJobsRequest) (*leasedv1.ListJobsResponse, error)
 	Get(context.Context, *leasedv1.GetRequest) (*leasedv1.GetResponse, error)
 	History(context.Context, *leasedv1.HistoryRequest) (*leasedv1.HistoryResponse, error)
 }
@@ -39,53 +44,58 @@ type site struct {
 	templates *template.Template
 }
 
-// New returns the handler of "/", "/lease" and their style sheet. Its links are
+// New returns the handler of "/", "/jobs", "/lease" and their assets. Its links are
 // relative, so a proxy may serve it under a path.
 func New(source Source) http.Handler {
-	functions := template.FuncMap{"leaseLink": leaseLink, "span": span, "clock": clock}
+	functions := template.FuncMap{"leaseLink": leaseLink, "visible": visible, "span": span, "clock": clock}
 	s := site{source: source, templates: template.Must(template.New("").Funcs(functions).ParseFS(assets, "assets/*.html"))}
 	routes := http.NewServeMux()
-	routes.Handle("GET /{$}", s.page("list.html", s.list))
-	routes.Handle("GET /lease", s.page("lease.html", s.lease))
-	routes.HandleFunc("GET /style.css", func(writer http.ResponseWriter, request *http.Request) {
-		http.ServeFileFS(writer, request, assets, "assets/style.css")
-	})
+	routes.Handle("GET /{$}", s.page("Leases", s.list))
+	routes.Handle("GET /jobs", s.page("Jobs", s.jobs))
+	routes.Handle("GET /lease", s.page("", s.lease))
+	for _, name := range []string{"style.css", "live.js"} {
+		routes.HandleFunc("GET /"+name, func(writer http.ResponseWriter, request *http.Request) {
+			http.ServeFileFS(writer, request, assets, "assets/"+name)
+		})
+	}
 	return routes
 }
 
 // frame is what every page shows around its content.
 type frame struct {
+	// Section is the tab that the page belongs to, if any.
+	Section          string
 	Title, Principal string
 	Now              time.Time
-	Refreshing       bool
-	// RefreshLink is this page with refreshing turned the other way.
-	RefreshLink string
-	Content     any
+	// Problem is why there is no content.
+	Problem *problem
+	Content any
+}
+
+// view is a page's content and how to send it.
+type view struct {
+	code     int
+	template string
+	content  any
 }
 
 // loader fetches the content of a page.
-type loader func(ctx context.Context, query url.Values, now time.Time) (content any, err error)
+type loader func(ctx context.Context, query url.Values, now time.Time) (view, error)
 
-func (s site) page(name string, load loader) http.HandlerFunc {
+func (s site) page(section string, load loader) http.HandlerFunc {
 	return func(writer http.ResponseWriter, request *http.Request) {
 		ctx, cancel := context.WithTimeout(request.Context(), readTimeout)
 		defer cancel()
 		query := request.URL.Query()
-		shown := frame{Title: query.Get("name"), Principal: access.FromContext(ctx).Principal, Now: time.Now(), Refreshing: query.Get("refresh") != ""}
-		shown.RefreshLink = linkWith(query, "refresh", "on")
-		if shown.Refreshing {
-			shown.RefreshLink = linkWith(query, "refresh", "")
-		}
-
-		content, err := load(ctx, query, shown.Now)
+		shown := frame{Section: section, Title: cmp.Or(section, query.Get("name")), Principal: access.FromContext(ctx).Principal, Now: time.Now()}
+		loaded, err := load(ctx, query, shown.Now)
 		if err != nil {
-			code, message := explain(err)
-			shown.Title, shown.Content = http.StatusText(code), message
-			s.render(writer, code, "error.html", shown)
+			shown.Problem = explain(err)
+			s.render(writer, shown.Problem.Code, "error.html", shown)
 			return
 		}
-		shown.Content = content
-		s.render(writer, http.StatusOK, name, shown)
+		shown.Content = loaded.content
+		s.render(writer, loaded.code, loaded.template, shown)
 	}
 }
 
@@ -105,19 +115,27 @@ func (s site) render(writer http.ResponseWriter, code int, name string, shown fr
 	_, _ = page.WriteTo(writer)
 }
 
+// problem is why a page cannot be shown.
+type problem struct {
+	Code    int
+	Message string
+	// Outage says that holders may be affected too.
+	Outage bool
+}
+
 // explain shows only the API's own errors, whose text is meant for callers.
-func explain(err error) (code int, message string) {
+func explain(err error) *problem {
 	refusal := wire.FromError(err)
 	if refusal == nil {
-		return http.StatusServiceUnavailable, "MongoDB did not answer. Try again."
+		return &problem{Code: http.StatusServiceUnavailable, Message: "MongoDB did not answer", Outage: true}
 	}
 	switch refusal.Reason {
 	case wire.FieldInvalid, wire.CursorInvalid:
-		return http.StatusBadRequest, refusal.Message
+		return &problem{Code: http.StatusBadRequest, Message: refusal.Message}
 	case wire.NotAllowed, wire.Unauthenticated:
-		return http.StatusForbidden, refusal.Message
+		return &problem{Code: http.StatusForbidden, Message: refusal.Message}
 	default:
-		return http.StatusServiceUnavailable, refusal.Message
+		return &problem{Code: http.StatusServiceUnavailable, Message: refusal.Message, Outage: refusal.Reason == wire.StoreUnavailable}
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,6 +26,7 @@ type answers struct {
 	pages   [][]*leasedv1.LeaseState
 	state   *leasedv1.LeaseState
 	history []*leasedv1.PastTenure
+	actions []*leasedv1.Action
 	err     error
 }
 
@@ -36,12 +39,16 @@ func (a answers) List(_ context.Context, request *leasedv1.ListRequest) (*leased
 	return page, a.err
 }
 
+func (a answers) ListJobs(context.Context, *leasedv1.ListJobsRequest) (*leasedv1.ListJobsResponse, error) {
+	return &leasedv1.ListJobsResponse{States: []*leasedv1.LeaseState{a.state}}, a.err
+}
+
 func (a answers) Get(context.Context, *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
 	return &leasedv1.GetResponse{State: a.state}, a.err
 }
 
 func (a answers) History(context.Context, *leasedv1.HistoryRequest) (*leasedv1.HistoryResponse, error) {
-	return &leasedv1.HistoryResponse{Tenures: a.history}, a.err
+	return &leasedv1.HistoryResponse{Tenures: a.history, Actions: a.actions}, a.err
 }
 
 func show(t *testing.T, source Source, target string, wantCode int) string {
@@ -55,23 +62,41 @@ func show(t *testing.T, source Source, target string, wantCode int) string {
 }
 
 func TestUsersTextStaysText(t *testing.T) {
-	const markup = `"><script>`
+	const markup = "\"><script>\u202e"
 	now := timestamppb.Now()
-	lease := &leasedv1.Lease{Name: markup, Holder: markup, Value: markup, JobKey: markup, Generation: 2, AcquiredAt: now, Ttl: durationpb.New(time.Minute)}
+	declared := &leasedv1.Slot{Time: now, NextTime: now, Schedule: markup}
+	lease := &leasedv1.Lease{Name: markup, Holder: markup, Value: markup, JobKey: markup, Generation: 2, AcquiredAt: now, Ttl: durationpb.New(time.Minute), Slot: declared}
 	past := &leasedv1.PastTenure{
-		Lease: &leasedv1.Lease{Holder: markup, JobKey: markup, Generation: 1, AcquiredAt: now}, EndedAt: now,
+		Lease: &leasedv1.Lease{Holder: markup, JobKey: markup, Generation: 1, AcquiredAt: now, Slot: declared}, EndedAt: now,
 		Principal: markup, Peer: markup, EndedBy: markup, RevokeReason: markup, EndReason: leasedv1.EndReason_END_REASON_REVOKED,
+		Outcome: &leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_FAILED, Signal: markup, Error: markup},
 	}
+	job := &leasedv1.Job{Slot: declared, LastTry: past, LastSuccess: &leasedv1.Completion{JobKey: markup, Holder: markup}}
+	actions := []*leasedv1.Action{{Time: now, Until: now, Actor: markup, Reason: markup, Holder: markup, JobKey: markup}}
 	for _, state := range []*leasedv1.LeaseState{
-		{Name: markup, Lease: lease, Waiters: slices.Repeat([]*leasedv1.Waiter{{Holder: markup, Since: now}}, 3), Disabled: true, DisabledReason: markup},
-		{Name: markup, Previous: past, TimeLeft: durationpb.New(time.Second)},
-		{Name: markup},
+		{Name: markup, Job: job, Lease: lease, Waiters: slices.Repeat([]*leasedv1.Waiter{{Holder: markup, Since: now}}, 3), Disabled: true, DisabledReason: markup},
+		{Name: markup, Job: job, Previous: past, Delay: leasedv1.Delay_DELAY_LOCK_DELAY},
+		{Name: markup, Job: job, Previous: past, Delay: leasedv1.Delay_DELAY_HOLDER_STOPPING, Bans: []*leasedv1.Ban{{Holder: markup, Reason: markup}}},
 	} {
-		source := answers{pages: [][]*leasedv1.LeaseState{{state}}, state: state, history: []*leasedv1.PastTenure{past}}
-		for _, target := range []string{"/?prefix=%22><script>", "/lease?refresh=on&name=%22><script>"} {
-			if page := show(t, source, target, http.StatusOK); strings.Contains(page, "<script") || !strings.Contains(page, "&#34;&gt;&lt;script&gt;") {
+		source := answers{pages: [][]*leasedv1.LeaseState{{state}}, state: state, history: []*leasedv1.PastTenure{past}, actions: actions}
+		for _, target := range []string{"/?prefix=", "/?search=", "/?search=none", "/jobs?search=", "/jobs?search=none", "/lease?name="} {
+			page := show(t, source, target+url.QueryEscape(markup), http.StatusOK)
+			// The search box holds what was typed, and its direction ends with it.
+			page = regexp.MustCompile(`<input [^>]*>`).ReplaceAllString(page, "")
+			if strings.Contains(page, "<script>") || strings.Contains(page, "\u202e") || !strings.Contains(page, `&#34;&gt;&lt;script&gt;\u202e`) {
 				t.Errorf("%s:\n%s", target, page)
 			}
+		}
+	}
+}
+
+func TestVisible(t *testing.T) {
+	for text, want := range map[string]string{
+		" ": "␣", "  a b ": "␣␣a b␣", "a\u202eb": `a\u202eb`, "\u2066\u200f\u061c": `\u2066\u200f\u061c`, "\u00a0\u200b": `\u00a0\u200b`,
+		"\u3164\u2800\ufe0f": `\u3164\u2800\ufe0f`, "a\nb": `a\nb`, "Größe/日本/שלום": "Größe/日本/שלום",
+	} {
+		if got := visible(text); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}
 }
@@ -92,7 +117,7 @@ func TestATenureThatEndsBetweenTheReadsIsShownOnce(t *testing.T) {
 		state:   &leasedv1.LeaseState{Name: "job", Lease: lease},
 		history: []*leasedv1.PastTenure{{Lease: lease, EndedAt: timestamppb.Now(), EndReason: leasedv1.EndReason_END_REASON_RELEASED}},
 	}, "/lease?name=job", http.StatusOK)
-	if strings.Count(page, `id="generation-7"`) != 1 || !strings.Contains(page, `class="bar released"`) {
+	if strings.Count(page, `id="generation-7"`) != 1 || !strings.Contains(page, `class="bar" data-is="released"`) {
 		t.Error(page)
 	}
 }

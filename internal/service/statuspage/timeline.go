@@ -34,7 +34,7 @@ type bar struct {
 	X, Width float64
 	// SolidWidth leaves out the silence at the end of an expired tenure.
 	SolidWidth float64
-	// Label is as much of the generation and the end as fits.
+	// Label is as much of the generation and the result as fits.
 	Label string
 }
 
@@ -86,7 +86,7 @@ func (a axis) bar(one tenure) bar {
 		drawn.SolidWidth = min(max(a.width(one.Length()-one.Silence()), minBarWidth), drawn.Width)
 	}
 	generation := fmt.Sprintf("#%d", one.GetLease().GetGeneration())
-	for _, label := range []string{generation, generation + " " + one.End} {
+	for _, label := range []string{generation, generation + " " + one.Result()} {
 		if float64(len(label)+1)*characterWidth <= drawn.Width {
 			drawn.Label = label
 		}
@@ -128,31 +128,3 @@ func (a axis) ticks() []tick {
 	}
 	return marks
 }
-
-// span writes a length of time in at most two units.
-func span(length time.Duration) string {
-	switch length = max(length, 0); {
-	case length < time.Second:
-		return fmt.Sprintf("%d ms", length.Milliseconds())
-	case length < 10*time.Second:
-		return fmt.Sprintf("%.2g s", length.Seconds())
-	case length < time.Minute:
-		return fmt.Sprintf("%d s", length/time.Second)
-	case length < time.Hour:
-		return twoUnits(length, time.Minute, "min", time.Second, "s")
-	case length < day:
-		return twoUnits(length, time.Hour, "h", time.Minute, "min")
-	default:
-		return twoUnits(length, day, "d", time.Hour, "h")
-	}
-}
-
-func twoUnits(length, large time.Duration, largeName string, small time.Duration, smallName string) string {
-	text := fmt.Sprintf("%d %s", length/large, largeName)
-	if rest := length % large / small; rest > 0 {
-		text += fmt.Sprintf(" %d %s", rest, smallName)
-	}
-	return text
-}
-
-func clock(at time.Time) string { return at.UTC().Format(time.DateTime) }
