@@ -113,7 +113,7 @@ func TestRefreshingDisturbsNothing(t *testing.T) {
 	for _, name := range strings.Split("cdefghijkl", "") {
 		n.hold(name)
 	}
-	site := "http://" + n.httpAddress
+	site := "http://" + n.running.httpAddress
 	b := newBrowser(t)
 	b.open(site+"/", 390, 600)
 	b.do(chromedp.SendKeys(chromedp.CSS("input[type=search]"), "half typed"))

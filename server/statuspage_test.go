@@ -75,12 +75,12 @@ func TestTheJobsViewSaysWhyANightWasLost(t *testing.T) {
 	n := alone(t)
 	actOutNights(n)
 	n.hold("no-job")
-	n.wantOnPage(t, "/jobs", http.StatusOK, "2 overdue 1 failed 1 running 2 ok",
+	n.running.wantOnPage(t, "/jobs", http.StatusOK, "2 overdue 1 failed 1 running 2 ok",
 		"billing/export", "overdue", "No host has started the slot of", "Disabled: “schema migration”",
 		"search/reindex", "overdue", "No host has started the slot of", "check the hosts",
 		"billing/invoices", "failed", "Try 2/2", "on host-1: failed, exit status 7. That was the slot's last try.",
 		"backup/orders", "ok", "backup/users", "ok", "reports/daily", "host-1 has been running")
-	n.wantOnPage(t, "/lease?name=billing/export", http.StatusOK, "overdue", "History",
+	n.running.wantOnPage(t, "/lease?name=billing/export", http.StatusOK, "overdue", "History",
 		"disable by", "“schema migration”", "completed", "missed No host ran this slot", "completed", "Try 2/2", "failed exit status 7", "Try 1/2")
 
 	for name, want := range map[string]string{
@@ -88,7 +88,7 @@ func TestTheJobsViewSaysWhyANightWasLost(t *testing.T) {
 		"billing/export": "completed failed completed missed completed completed missed",
 		"reports/daily":  strings.Repeat("completed ", 6) + "running",
 	} {
-		_, page := n.fetch(t, "/jobs?search="+name, visit{})
+		_, page := n.running.fetch(t, "/jobs?search="+name, visit{})
 		var got []string
 		for _, mark := range regexp.MustCompile(`<li data-is="(\w+)"`).FindAllStringSubmatch(page, -1) {
 			got = append(got, mark[1])
@@ -101,15 +101,15 @@ func TestTheJobsViewAsksForTheUpgrade(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.load("testdata/format-1.json")
-	s.start().wantOnPage(t, "/jobs", http.StatusOK, "run leased upgrade")
+	s.start().running.wantOnPage(t, "/jobs", http.StatusOK, "run leased upgrade")
 }
 
 func TestThePageSaysWhatKeepsALeaseFromCallers(t *testing.T) {
 	n := alone(t)
 	n.hold("banned")
-	revoked, err := n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "banned", Reason: "bad disk", Force: true, Ban: seconds(3600)})
+	_, err := n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "banned", Reason: "bad disk", Force: true, Ban: seconds(3600)})
 	mustSucceed(t, err)
-	until := revoked.GetState().GetBans()[0].GetUntil().AsTime().Format(time.DateTime)
+	until := n.state("banned").GetBans()[0].GetUntil().AsTime().Format(time.DateTime)
 	n.hold("stopping")
 	_, err = n.Revoke(n.ctx, &leasedv1.RevokeRequest{Name: "stopping", Reason: "stuck"})
 	mustSucceed(t, err)
@@ -123,8 +123,8 @@ func TestThePageSaysWhatKeepsALeaseFromCallers(t *testing.T) {
 		"silent":   {"delayed", "for the lock delay of crashed, which did not release (expired)", "Last renewal: 2"},
 		"held":     {"Last renewal", "s ago"},
 	} {
-		n.wantOnPage(t, "/", http.StatusOK, phrases...)
-		n.wantOnPage(t, "/lease?name="+name, http.StatusOK, phrases...)
+		n.running.wantOnPage(t, "/", http.StatusOK, phrases...)
+		n.running.wantOnPage(t, "/lease?name="+name, http.StatusOK, phrases...)
 	}
 }
 
@@ -136,13 +136,13 @@ func TestSearchFindsWhatAPersonMeans(t *testing.T) {
 		"billing-eu": "billing-eu", "Billing-eu": "billing-eu", " billing-eu\u00a0": "billing-eu", "-EU": "billing-eu", "host-7": "billing-eu", "05-29": "billing-eu",
 		"GRO\u0308SSE": `Größe\u202e`, `e\u202e`: `Größe\u202e`, "holder": `Größe\u202e`, ".*": "",
 	} {
-		wantEqual(t, "found by "+search, strings.Join(n.namesOnEveryPage(t, "?search="+url.QueryEscape(search)), ","), want)
+		wantEqual(t, "found by "+search, strings.Join(n.running.namesOnEveryPage(t, "?search="+url.QueryEscape(search)), ","), want)
 	}
-	n.wantOnPage(t, "/?prefix=billing", http.StatusOK, "billing-eu", "free")
-	n.wantOnPage(t, "/?search=biling", http.StatusOK, "There is no lease matching “biling”", "never been used")
-	n.wantOnPage(t, "/lease?name=biling-eu", http.StatusNotFound, "No lease is named “biling-eu”", "never been used")
+	n.running.wantOnPage(t, "/?prefix=billing", http.StatusOK, "billing-eu", "free")
+	n.running.wantOnPage(t, "/?search=biling", http.StatusOK, "There is no lease matching “biling”", "never been used")
+	n.running.wantOnPage(t, "/lease?name=biling-eu", http.StatusNotFound, "No lease is named “biling-eu”", "never been used")
 	wantEqual(t, "leases purged", n.purge("billing", 0), 1)
-	n.wantOnPage(t, "/lease?name=billing-eu", http.StatusOK, "free", "Host-7")
+	n.running.wantOnPage(t, "/lease?name=billing-eu", http.StatusOK, "free", "Host-7")
 }
 
 func TestSearchAndJobsShowOnlyWhatTheVisitorMayRead(t *testing.T) {
