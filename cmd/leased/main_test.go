@@ -42,8 +42,9 @@ func TestEveryFlagHasItsVariable(t *testing.T) {
 		for _, flag := range command.Flags {
 			name := flag.Names()[0]
 			want := variable(name)
-			// writePolicy reads that flag's variable itself.
-			if got := flag.(cli.DocGenerationFlag).GetEnvVars(); !slices.Equal(got, want.EnvKeys()) && name != "allow-write" {
+			// policy reads these flags' variables itself, which start.txtar tests.
+			isPolicy := name == "allow-write" || name == "allow-read"
+			if got := flag.(cli.DocGenerationFlag).GetEnvVars(); !slices.Equal(got, want.EnvKeys()) && !isPolicy {
 				t.Errorf("%s --%s has the variables %v", command.Name, name, got)
 			}
 		}
