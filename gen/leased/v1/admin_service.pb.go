@@ -150,6 +150,133 @@ func (x *RevokeResponse) GetRevoked() *PastTenure {
 	return nil
 }
 
+// HandoverRequest names a lease and its next holder.
+type HandoverRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Required. A waiter's holder label. Of several with it, the first in the queue is chosen.
+	To string `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
+	// How long the holder has to release, counted from when its next renewal is due.
+	// At most 1 hour; 30 s if unset.
+	Grace *durationpb.Duration `protobuf:"bytes,3,opt,name=grace,proto3" json:"grace,omitempty"`
+	// Recorded in the history.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// If not zero, only this generation is asked to stop. That makes the call safe to repeat.
+	Generation    int64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandoverRequest) Reset() {
+	*x = HandoverRequest{}
+	mi := &file_leased_v1_admin_service_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandoverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandoverRequest) ProtoMessage() {}
+
+func (x *HandoverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_admin_service_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandoverRequest.ProtoReflect.Descriptor instead.
+func (*HandoverRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HandoverRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HandoverRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *HandoverRequest) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *HandoverRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *HandoverRequest) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+// HandoverResponse holds the state afterwards.
+type HandoverResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	State         *LeaseState            `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandoverResponse) Reset() {
+	*x = HandoverResponse{}
+	mi := &file_leased_v1_admin_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandoverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandoverResponse) ProtoMessage() {}
+
+func (x *HandoverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_admin_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandoverResponse.ProtoReflect.Descriptor instead.
+func (*HandoverResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *HandoverResponse) GetState() *LeaseState {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
 // DisableRequest names the lease to disable.
 type DisableRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -162,7 +289,7 @@ type DisableRequest struct {
 
 func (x *DisableRequest) Reset() {
 	*x = DisableRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[2]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -174,7 +301,7 @@ func (x *DisableRequest) String() string {
 func (*DisableRequest) ProtoMessage() {}
 
 func (x *DisableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[2]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -187,7 +314,7 @@ func (x *DisableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisableRequest.ProtoReflect.Descriptor instead.
 func (*DisableRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{2}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DisableRequest) GetName() string {
@@ -214,7 +341,7 @@ type DisableResponse struct {
 
 func (x *DisableResponse) Reset() {
 	*x = DisableResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[3]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +353,7 @@ func (x *DisableResponse) String() string {
 func (*DisableResponse) ProtoMessage() {}
 
 func (x *DisableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[3]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +366,7 @@ func (x *DisableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DisableResponse.ProtoReflect.Descriptor instead.
 func (*DisableResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{3}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DisableResponse) GetState() *LeaseState {
@@ -261,7 +388,7 @@ type EnableRequest struct {
 
 func (x *EnableRequest) Reset() {
 	*x = EnableRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[4]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -273,7 +400,7 @@ func (x *EnableRequest) String() string {
 func (*EnableRequest) ProtoMessage() {}
 
 func (x *EnableRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[4]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -286,7 +413,7 @@ func (x *EnableRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableRequest.ProtoReflect.Descriptor instead.
 func (*EnableRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *EnableRequest) GetName() string {
@@ -313,7 +440,7 @@ type EnableResponse struct {
 
 func (x *EnableResponse) Reset() {
 	*x = EnableResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[5]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -325,7 +452,7 @@ func (x *EnableResponse) String() string {
 func (*EnableResponse) ProtoMessage() {}
 
 func (x *EnableResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[5]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -338,7 +465,7 @@ func (x *EnableResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnableResponse.ProtoReflect.Descriptor instead.
 func (*EnableResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{5}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EnableResponse) GetState() *LeaseState {
@@ -361,7 +488,7 @@ type ForgetJobRequest struct {
 
 func (x *ForgetJobRequest) Reset() {
 	*x = ForgetJobRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[6]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +500,7 @@ func (x *ForgetJobRequest) String() string {
 func (*ForgetJobRequest) ProtoMessage() {}
 
 func (x *ForgetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[6]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +513,7 @@ func (x *ForgetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetJobRequest.ProtoReflect.Descriptor instead.
 func (*ForgetJobRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ForgetJobRequest) GetName() string {
@@ -420,7 +547,7 @@ type ForgetJobResponse struct {
 
 func (x *ForgetJobResponse) Reset() {
 	*x = ForgetJobResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[7]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +559,7 @@ func (x *ForgetJobResponse) String() string {
 func (*ForgetJobResponse) ProtoMessage() {}
 
 func (x *ForgetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[7]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +572,7 @@ func (x *ForgetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForgetJobResponse.ProtoReflect.Descriptor instead.
 func (*ForgetJobResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{7}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ForgetJobResponse) GetForgotten() bool {
@@ -467,7 +594,7 @@ type RetireJobRequest struct {
 
 func (x *RetireJobRequest) Reset() {
 	*x = RetireJobRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -479,7 +606,7 @@ func (x *RetireJobRequest) String() string {
 func (*RetireJobRequest) ProtoMessage() {}
 
 func (x *RetireJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[8]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -492,7 +619,7 @@ func (x *RetireJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireJobRequest.ProtoReflect.Descriptor instead.
 func (*RetireJobRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{8}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RetireJobRequest) GetName() string {
@@ -519,7 +646,7 @@ type RetireJobResponse struct {
 
 func (x *RetireJobResponse) Reset() {
 	*x = RetireJobResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +658,7 @@ func (x *RetireJobResponse) String() string {
 func (*RetireJobResponse) ProtoMessage() {}
 
 func (x *RetireJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[9]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +671,7 @@ func (x *RetireJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireJobResponse.ProtoReflect.Descriptor instead.
 func (*RetireJobResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{9}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RetireJobResponse) GetRetired() bool {
@@ -567,7 +694,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +706,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[10]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +719,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{10}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PurgeRequest) GetIdle() *durationpb.Duration {
@@ -619,7 +746,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +758,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_admin_service_proto_msgTypes[11]
+	mi := &file_leased_v1_admin_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +771,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{11}
+	return file_leased_v1_admin_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PurgeResponse) GetPurged() int64 {
@@ -668,7 +795,17 @@ const file_leased_v1_admin_service_proto_rawDesc = "" +
 	"\x03ban\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03ban\x12\x14\n" +
 	"\x05force\x18\x05 \x01(\bR\x05force\"A\n" +
 	"\x0eRevokeResponse\x12/\n" +
-	"\arevoked\x18\x01 \x01(\v2\x15.leased.v1.PastTenureR\arevoked\"<\n" +
+	"\arevoked\x18\x01 \x01(\v2\x15.leased.v1.PastTenureR\arevoked\"\x9e\x01\n" +
+	"\x0fHandoverRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\tR\x02to\x12/\n" +
+	"\x05grace\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\x03R\n" +
+	"generation\"?\n" +
+	"\x10HandoverResponse\x12+\n" +
+	"\x05state\x18\x01 \x01(\v2\x15.leased.v1.LeaseStateR\x05state\"<\n" +
 	"\x0eDisableRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\">\n" +
@@ -694,9 +831,10 @@ const file_leased_v1_admin_service_proto_rawDesc = "" +
 	"\x04idle\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\"'\n" +
 	"\rPurgeResponse\x12\x16\n" +
-	"\x06purged\x18\x01 \x01(\x03R\x06purged2\x9a\x03\n" +
+	"\x06purged\x18\x01 \x01(\x03R\x06purged2\xdf\x03\n" +
 	"\fAdminService\x12=\n" +
-	"\x06Revoke\x12\x18.leased.v1.RevokeRequest\x1a\x19.leased.v1.RevokeResponse\x12@\n" +
+	"\x06Revoke\x12\x18.leased.v1.RevokeRequest\x1a\x19.leased.v1.RevokeResponse\x12C\n" +
+	"\bHandover\x12\x1a.leased.v1.HandoverRequest\x1a\x1b.leased.v1.HandoverResponse\x12@\n" +
 	"\aDisable\x12\x19.leased.v1.DisableRequest\x1a\x1a.leased.v1.DisableResponse\x12=\n" +
 	"\x06Enable\x12\x18.leased.v1.EnableRequest\x1a\x19.leased.v1.EnableResponse\x12F\n" +
 	"\tForgetJob\x12\x1b.leased.v1.ForgetJobRequest\x1a\x1c.leased.v1.ForgetJobResponse\x12F\n" +
@@ -716,47 +854,53 @@ func file_leased_v1_admin_service_proto_rawDescGZIP() []byte {
 	return file_leased_v1_admin_service_proto_rawDescData
 }
 
-var file_leased_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_leased_v1_admin_service_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_leased_v1_admin_service_proto_goTypes = []any{
 	(*RevokeRequest)(nil),       // 0: leased.v1.RevokeRequest
 	(*RevokeResponse)(nil),      // 1: leased.v1.RevokeResponse
-	(*DisableRequest)(nil),      // 2: leased.v1.DisableRequest
-	(*DisableResponse)(nil),     // 3: leased.v1.DisableResponse
-	(*EnableRequest)(nil),       // 4: leased.v1.EnableRequest
-	(*EnableResponse)(nil),      // 5: leased.v1.EnableResponse
-	(*ForgetJobRequest)(nil),    // 6: leased.v1.ForgetJobRequest
-	(*ForgetJobResponse)(nil),   // 7: leased.v1.ForgetJobResponse
-	(*RetireJobRequest)(nil),    // 8: leased.v1.RetireJobRequest
-	(*RetireJobResponse)(nil),   // 9: leased.v1.RetireJobResponse
-	(*PurgeRequest)(nil),        // 10: leased.v1.PurgeRequest
-	(*PurgeResponse)(nil),       // 11: leased.v1.PurgeResponse
-	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
-	(*PastTenure)(nil),          // 13: leased.v1.PastTenure
-	(*LeaseState)(nil),          // 14: leased.v1.LeaseState
+	(*HandoverRequest)(nil),     // 2: leased.v1.HandoverRequest
+	(*HandoverResponse)(nil),    // 3: leased.v1.HandoverResponse
+	(*DisableRequest)(nil),      // 4: leased.v1.DisableRequest
+	(*DisableResponse)(nil),     // 5: leased.v1.DisableResponse
+	(*EnableRequest)(nil),       // 6: leased.v1.EnableRequest
+	(*EnableResponse)(nil),      // 7: leased.v1.EnableResponse
+	(*ForgetJobRequest)(nil),    // 8: leased.v1.ForgetJobRequest
+	(*ForgetJobResponse)(nil),   // 9: leased.v1.ForgetJobResponse
+	(*RetireJobRequest)(nil),    // 10: leased.v1.RetireJobRequest
+	(*RetireJobResponse)(nil),   // 11: leased.v1.RetireJobResponse
+	(*PurgeRequest)(nil),        // 12: leased.v1.PurgeRequest
+	(*PurgeResponse)(nil),       // 13: leased.v1.PurgeResponse
+	(*durationpb.Duration)(nil), // 14: google.protobuf.Duration
+	(*PastTenure)(nil),          // 15: leased.v1.PastTenure
+	(*LeaseState)(nil),          // 16: leased.v1.LeaseState
 }
 var file_leased_v1_admin_service_proto_depIdxs = []int32{
-	12, // 0: leased.v1.RevokeRequest.ban:type_name -> google.protobuf.Duration
-	13, // 1: leased.v1.RevokeResponse.revoked:type_name -> leased.v1.PastTenure
-	14, // 2: leased.v1.DisableResponse.state:type_name -> leased.v1.LeaseState
-	14, // 3: leased.v1.EnableResponse.state:type_name -> leased.v1.LeaseState
-	12, // 4: leased.v1.PurgeRequest.idle:type_name -> google.protobuf.Duration
-	0,  // 5: leased.v1.AdminService.Revoke:input_type -> leased.v1.RevokeRequest
-	2,  // 6: leased.v1.AdminService.Disable:input_type -> leased.v1.DisableRequest
-	4,  // 7: leased.v1.AdminService.Enable:input_type -> leased.v1.EnableRequest
-	6,  // 8: leased.v1.AdminService.ForgetJob:input_type -> leased.v1.ForgetJobRequest
-	8,  // 9: leased.v1.AdminService.RetireJob:input_type -> leased.v1.RetireJobRequest
-	10, // 10: leased.v1.AdminService.Purge:input_type -> leased.v1.PurgeRequest
-	1,  // 11: leased.v1.AdminService.Revoke:output_type -> leased.v1.RevokeResponse
-	3,  // 12: leased.v1.AdminService.Disable:output_type -> leased.v1.DisableResponse
-	5,  // 13: leased.v1.AdminService.Enable:output_type -> leased.v1.EnableResponse
-	7,  // 14: leased.v1.AdminService.ForgetJob:output_type -> leased.v1.ForgetJobResponse
-	9,  // 15: leased.v1.AdminService.RetireJob:output_type -> leased.v1.RetireJobResponse
-	11, // 16: leased.v1.AdminService.Purge:output_type -> leased.v1.PurgeResponse
-	11, // [11:17] is the sub-list for method output_type
-	5,  // [5:11] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	14, // 0: leased.v1.RevokeRequest.ban:type_name -> google.protobuf.Duration
+	15, // 1: leased.v1.RevokeResponse.revoked:type_name -> leased.v1.PastTenure
+	14, // 2: leased.v1.HandoverRequest.grace:type_name -> google.protobuf.Duration
+	16, // 3: leased.v1.HandoverResponse.state:type_name -> leased.v1.LeaseState
+	16, // 4: leased.v1.DisableResponse.state:type_name -> leased.v1.LeaseState
+	16, // 5: leased.v1.EnableResponse.state:type_name -> leased.v1.LeaseState
+	14, // 6: leased.v1.PurgeRequest.idle:type_name -> google.protobuf.Duration
+	0,  // 7: leased.v1.AdminService.Revoke:input_type -> leased.v1.RevokeRequest
+	2,  // 8: leased.v1.AdminService.Handover:input_type -> leased.v1.HandoverRequest
+	4,  // 9: leased.v1.AdminService.Disable:input_type -> leased.v1.DisableRequest
+	6,  // 10: leased.v1.AdminService.Enable:input_type -> leased.v1.EnableRequest
+	8,  // 11: leased.v1.AdminService.ForgetJob:input_type -> leased.v1.ForgetJobRequest
+	10, // 12: leased.v1.AdminService.RetireJob:input_type -> leased.v1.RetireJobRequest
+	12, // 13: leased.v1.AdminService.Purge:input_type -> leased.v1.PurgeRequest
+	1,  // 14: leased.v1.AdminService.Revoke:output_type -> leased.v1.RevokeResponse
+	3,  // 15: leased.v1.AdminService.Handover:output_type -> leased.v1.HandoverResponse
+	5,  // 16: leased.v1.AdminService.Disable:output_type -> leased.v1.DisableResponse
+	7,  // 17: leased.v1.AdminService.Enable:output_type -> leased.v1.EnableResponse
+	9,  // 18: leased.v1.AdminService.ForgetJob:output_type -> leased.v1.ForgetJobResponse
+	11, // 19: leased.v1.AdminService.RetireJob:output_type -> leased.v1.RetireJobResponse
+	13, // 20: leased.v1.AdminService.Purge:output_type -> leased.v1.PurgeResponse
+	14, // [14:21] is the sub-list for method output_type
+	7,  // [7:14] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_admin_service_proto_init() }
@@ -771,7 +915,7 @@ func file_leased_v1_admin_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_admin_service_proto_rawDesc), len(file_leased_v1_admin_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

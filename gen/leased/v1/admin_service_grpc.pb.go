@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AdminService_Revoke_FullMethodName    = "/leased.v1.AdminService/Revoke"
+	AdminService_Handover_FullMethodName  = "/leased.v1.AdminService/Handover"
 	AdminService_Disable_FullMethodName   = "/leased.v1.AdminService/Disable"
 	AdminService_Enable_FullMethodName    = "/leased.v1.AdminService/Enable"
 	AdminService_ForgetJob_FullMethodName = "/leased.v1.AdminService/ForgetJob"
@@ -38,6 +39,11 @@ type AdminServiceClient interface {
 	// for the old holder's Release or its deadline. Fails with LEASE_LOST if a
 	// generation is given and is not current.
 	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
+	// Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+	// revokes a holder that has not released within the grace. It returns once the request is
+	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+	// or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+	Handover(ctx context.Context, in *HandoverRequest, opts ...grpc.CallOption) (*HandoverResponse, error)
 	// Disable stops grants of a name, used or not. The current tenure goes on.
 	Disable(ctx context.Context, in *DisableRequest, opts ...grpc.CallOption) (*DisableResponse, error)
 	// Enable allows grants of a name again, and lifts its bans.
@@ -66,6 +72,16 @@ func (c *adminServiceClient) Revoke(ctx context.Context, in *RevokeRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RevokeResponse)
 	err := c.cc.Invoke(ctx, AdminService_Revoke_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Handover(ctx context.Context, in *HandoverRequest, opts ...grpc.CallOption) (*HandoverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HandoverResponse)
+	err := c.cc.Invoke(ctx, AdminService_Handover_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +149,11 @@ type AdminServiceServer interface {
 	// for the old holder's Release or its deadline. Fails with LEASE_LOST if a
 	// generation is given and is not current.
 	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
+	// Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+	// revokes a holder that has not released within the grace. It returns once the request is
+	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+	// or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+	Handover(context.Context, *HandoverRequest) (*HandoverResponse, error)
 	// Disable stops grants of a name, used or not. The current tenure goes on.
 	Disable(context.Context, *DisableRequest) (*DisableResponse, error)
 	// Enable allows grants of a name again, and lifts its bans.
@@ -159,6 +180,9 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
+}
+func (UnimplementedAdminServiceServer) Handover(context.Context, *HandoverRequest) (*HandoverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Handover not implemented")
 }
 func (UnimplementedAdminServiceServer) Disable(context.Context, *DisableRequest) (*DisableResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Disable not implemented")
@@ -210,6 +234,24 @@ func _AdminService_Revoke_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).Revoke(ctx, req.(*RevokeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Handover_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HandoverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Handover(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Handover_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Handover(ctx, req.(*HandoverRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -314,6 +356,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Revoke",
 			Handler:    _AdminService_Revoke_Handler,
+		},
+		{
+			MethodName: "Handover",
+			Handler:    _AdminService_Handover_Handler,
 		},
 		{
 			MethodName: "Disable",

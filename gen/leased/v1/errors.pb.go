@@ -36,7 +36,7 @@ const (
 	// generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
 	ErrorReason_ERROR_REASON_LEASE_LOST ErrorReason = 2
 	// FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
-	// generation, highest_generation, end_reason.
+	// generation, highest_generation, end_reason and, for a JointWrite, name.
 	ErrorReason_ERROR_REASON_STALE_GENERATION ErrorReason = 3
 	// FAILED_PRECONDITION. An operator stopped grants of the name. reason.
 	ErrorReason_ERROR_REASON_LEASE_DISABLED ErrorReason = 4
@@ -87,6 +87,11 @@ const (
 	// FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
 	// tries, retry_after_ms.
 	ErrorReason_ERROR_REASON_SLOT_BACKOFF ErrorReason = 23
+	// FAILED_PRECONDITION. The name is in use with another number of seats; a plain lease has 1.
+	// seats, the number in force.
+	ErrorReason_ERROR_REASON_SEATS_DIFFER ErrorReason = 24
+	// FAILED_PRECONDITION. No waiter with that holder label is in the queue; nothing was changed. holder.
+	ErrorReason_ERROR_REASON_NO_SUCH_WAITER ErrorReason = 25
 )
 
 // Enum value maps for ErrorReason.
@@ -116,6 +121,8 @@ var (
 		21: "ERROR_REASON_SLOT_SUPERSEDED",
 		22: "ERROR_REASON_SLOT_EXHAUSTED",
 		23: "ERROR_REASON_SLOT_BACKOFF",
+		24: "ERROR_REASON_SEATS_DIFFER",
+		25: "ERROR_REASON_NO_SUCH_WAITER",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":        0,
@@ -142,6 +149,8 @@ var (
 		"ERROR_REASON_SLOT_SUPERSEDED":    21,
 		"ERROR_REASON_SLOT_EXHAUSTED":     22,
 		"ERROR_REASON_SLOT_BACKOFF":       23,
+		"ERROR_REASON_SEATS_DIFFER":       24,
+		"ERROR_REASON_NO_SUCH_WAITER":     25,
 	}
 )
 
@@ -176,7 +185,7 @@ var File_leased_v1_errors_proto protoreflect.FileDescriptor
 
 const file_leased_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x16leased/v1/errors.proto\x12\tleased.v1*\x92\x06\n" +
+	"\x16leased/v1/errors.proto\x12\tleased.v1*\xd2\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17ERROR_REASON_LEASE_HELD\x10\x01\x12\x1b\n" +
@@ -202,7 +211,9 @@ const file_leased_v1_errors_proto_rawDesc = "" +
 	"\x17ERROR_REASON_SLOT_AHEAD\x10\x14\x12 \n" +
 	"\x1cERROR_REASON_SLOT_SUPERSEDED\x10\x15\x12\x1f\n" +
 	"\x1bERROR_REASON_SLOT_EXHAUSTED\x10\x16\x12\x1d\n" +
-	"\x19ERROR_REASON_SLOT_BACKOFF\x10\x17BM\n" +
+	"\x19ERROR_REASON_SLOT_BACKOFF\x10\x17\x12\x1d\n" +
+	"\x19ERROR_REASON_SEATS_DIFFER\x10\x18\x12\x1f\n" +
+	"\x1bERROR_REASON_NO_SUCH_WAITER\x10\x19BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (

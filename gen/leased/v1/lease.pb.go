@@ -146,6 +146,7 @@ const (
 	ActionKind_ACTION_KIND_BAN        ActionKind = 3
 	ActionKind_ACTION_KIND_FORGET_JOB ActionKind = 4
 	ActionKind_ACTION_KIND_RETIRE_JOB ActionKind = 5
+	ActionKind_ACTION_KIND_HANDOVER   ActionKind = 6
 )
 
 // Enum value maps for ActionKind.
@@ -157,6 +158,7 @@ var (
 		3: "ACTION_KIND_BAN",
 		4: "ACTION_KIND_FORGET_JOB",
 		5: "ACTION_KIND_RETIRE_JOB",
+		6: "ACTION_KIND_HANDOVER",
 	}
 	ActionKind_value = map[string]int32{
 		"ACTION_KIND_UNSPECIFIED": 0,
@@ -165,6 +167,7 @@ var (
 		"ACTION_KIND_BAN":         3,
 		"ACTION_KIND_FORGET_JOB":  4,
 		"ACTION_KIND_RETIRE_JOB":  5,
+		"ACTION_KIND_HANDOVER":    6,
 	}
 )
 
@@ -226,7 +229,11 @@ type Lease struct {
 	// The slot that it was granted for. Unset if there was none, or it was skipped.
 	Slot *Slot `protobuf:"bytes,13,opt,name=slot,proto3" json:"slot,omitempty"`
 	// Which try of that slot this is, from 1, over all hosts.
-	TryNumber     int32 `protobuf:"varint,14,opt,name=try_number,json=tryNumber,proto3" json:"try_number,omitempty"`
+	TryNumber int32 `protobuf:"varint,14,opt,name=try_number,json=tryNumber,proto3" json:"try_number,omitempty"`
+	// The seat's number, from 1, if AcquireSeat granted it. Its name is then NAME#seat-NUMBER.
+	Seat int32 `protobuf:"varint,15,opt,name=seat,proto3" json:"seat,omitempty"`
+	// Set while an operator asks the holder to stop and release. It can write until it has.
+	Handover      *Handover `protobuf:"bytes,16,opt,name=handover,proto3" json:"handover,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -359,6 +366,102 @@ func (x *Lease) GetTryNumber() int32 {
 	return 0
 }
 
+func (x *Lease) GetSeat() int32 {
+	if x != nil {
+		return x.Seat
+	}
+	return 0
+}
+
+func (x *Lease) GetHandover() *Handover {
+	if x != nil {
+		return x.Handover
+	}
+	return nil
+}
+
+// Handover is an operator's request that a tenure make way for a chosen waiter. The holder
+// learns of it from its next Renew.
+type Handover struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The waiter's holder label.
+	To string `protobuf:"bytes,1,opt,name=to,proto3" json:"to,omitempty"`
+	// How long the holder has to release before it is revoked, counted from when its next
+	// renewal was due.
+	Grace  *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	Reason string               `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The principal that asked or, without authentication, its address.
+	Actor         string                 `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
+	RequestedAt   *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=requested_at,json=requestedAt,proto3" json:"requested_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Handover) Reset() {
+	*x = Handover{}
+	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Handover) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Handover) ProtoMessage() {}
+
+func (x *Handover) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Handover.ProtoReflect.Descriptor instead.
+func (*Handover) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Handover) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *Handover) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
+func (x *Handover) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Handover) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Handover) GetRequestedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RequestedAt
+	}
+	return nil
+}
+
 // PastTenure is a tenure that has ended.
 type PastTenure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -388,7 +491,7 @@ type PastTenure struct {
 
 func (x *PastTenure) Reset() {
 	*x = PastTenure{}
-	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	mi := &file_leased_v1_lease_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +503,7 @@ func (x *PastTenure) String() string {
 func (*PastTenure) ProtoMessage() {}
 
 func (x *PastTenure) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	mi := &file_leased_v1_lease_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +516,7 @@ func (x *PastTenure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PastTenure.ProtoReflect.Descriptor instead.
 func (*PastTenure) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{1}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PastTenure) GetLease() *Lease {
@@ -497,7 +600,7 @@ type Waiter struct {
 
 func (x *Waiter) Reset() {
 	*x = Waiter{}
-	mi := &file_leased_v1_lease_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +612,7 @@ func (x *Waiter) String() string {
 func (*Waiter) ProtoMessage() {}
 
 func (x *Waiter) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +625,7 @@ func (x *Waiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiter.ProtoReflect.Descriptor instead.
 func (*Waiter) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{2}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Waiter) GetHolder() string {
@@ -553,7 +656,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +668,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +681,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Ban) GetHolder() string {
@@ -627,7 +730,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +742,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +755,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Job) GetSlot() *Slot {
@@ -708,7 +811,7 @@ type Action struct {
 	// The name's highest generation then. The action came after that tenure began,
 	// and before any later one.
 	Generation int64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
-	// For BAN: who was banned, and until when.
+	// For BAN: who was banned, and until when. For HANDOVER: who was to be next.
 	Holder string                 `protobuf:"bytes,6,opt,name=holder,proto3" json:"holder,omitempty"`
 	Until  *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
 	// For FORGET_JOB.
@@ -719,7 +822,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +834,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +847,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{5}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Action) GetKind() ActionKind {
@@ -825,14 +928,20 @@ type LeaseState struct {
 	// What time_left is counting while nobody holds the lease. Not set by Watch.
 	Delay Delay `protobuf:"varint,9,opt,name=delay,proto3,enum=leased.v1.Delay" json:"delay,omitempty"`
 	// The name's scheduled job, if it has one. Not set by Watch.
-	Job           *Job `protobuf:"bytes,10,opt,name=job,proto3" json:"job,omitempty"`
+	Job *Job `protobuf:"bytes,10,opt,name=job,proto3" json:"job,omitempty"`
+	// The number of seats in force, or zero for a plain lease. A name with seats has their
+	// queue, and no tenure of its own.
+	Seats int32 `protobuf:"varint,11,opt,name=seats,proto3" json:"seats,omitempty"`
+	// Those of its seats that are held, delayed, disabled or have a ban, in order and without
+	// their values. Set by Get only: List and Watch give each seat under its own name.
+	SeatStates    []*LeaseState `protobuf:"bytes,12,rep,name=seat_states,json=seatStates,proto3" json:"seat_states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_leased_v1_lease_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +953,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +966,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaseState) GetName() string {
@@ -930,11 +1039,25 @@ func (x *LeaseState) GetJob() *Job {
 	return nil
 }
 
+func (x *LeaseState) GetSeats() int32 {
+	if x != nil {
+		return x.Seats
+	}
+	return 0
+}
+
+func (x *LeaseState) GetSeatStates() []*LeaseState {
+	if x != nil {
+		return x.SeatStates
+	}
+	return nil
+}
+
 var File_leased_v1_lease_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\xd4\x04\n" +
+	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\x99\x05\n" +
 	"\x05Lease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12\x1e\n" +
@@ -958,7 +1081,15 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\ajob_key\x18\f \x01(\tR\x06jobKey\x12#\n" +
 	"\x04slot\x18\r \x01(\v2\x0f.leased.v1.SlotR\x04slot\x12\x1d\n" +
 	"\n" +
-	"try_number\x18\x0e \x01(\x05R\ttryNumber\"\x9c\x03\n" +
+	"try_number\x18\x0e \x01(\x05R\ttryNumber\x12\x12\n" +
+	"\x04seat\x18\x0f \x01(\x05R\x04seat\x12/\n" +
+	"\bhandover\x18\x10 \x01(\v2\x13.leased.v1.HandoverR\bhandover\"\xb8\x01\n" +
+	"\bHandover\x12\x0e\n" +
+	"\x02to\x18\x01 \x01(\tR\x02to\x12/\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05actor\x18\x04 \x01(\tR\x05actor\x12=\n" +
+	"\frequested_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\"\x9c\x03\n" +
 	"\n" +
 	"PastTenure\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\x12\x1c\n" +
@@ -998,7 +1129,7 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"generation\x12\x16\n" +
 	"\x06holder\x18\x06 \x01(\tR\x06holder\x120\n" +
 	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x17\n" +
-	"\ajob_key\x18\b \x01(\tR\x06jobKey\"\x93\x03\n" +
+	"\ajob_key\x18\b \x01(\tR\x06jobKey\"\xe1\x03\n" +
 	"\n" +
 	"LeaseState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -1011,7 +1142,10 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\x04bans\x18\b \x03(\v2\x0e.leased.v1.BanR\x04bans\x12&\n" +
 	"\x05delay\x18\t \x01(\x0e2\x10.leased.v1.DelayR\x05delay\x12 \n" +
 	"\x03job\x18\n" +
-	" \x01(\v2\x0e.leased.v1.JobR\x03job*p\n" +
+	" \x01(\v2\x0e.leased.v1.JobR\x03job\x12\x14\n" +
+	"\x05seats\x18\v \x01(\x05R\x05seats\x126\n" +
+	"\vseat_states\x18\f \x03(\v2\x15.leased.v1.LeaseStateR\n" +
+	"seatStates*p\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13END_REASON_RELEASED\x10\x01\x12\x16\n" +
@@ -1020,7 +1154,7 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\x05Delay\x12\x15\n" +
 	"\x11DELAY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DELAY_HOLDER_STOPPING\x10\x01\x12\x14\n" +
-	"\x10DELAY_LOCK_DELAY\x10\x02*\xa7\x01\n" +
+	"\x10DELAY_LOCK_DELAY\x10\x02*\xc1\x01\n" +
 	"\n" +
 	"ActionKind\x12\x1b\n" +
 	"\x17ACTION_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -1028,7 +1162,8 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\x12ACTION_KIND_ENABLE\x10\x02\x12\x13\n" +
 	"\x0fACTION_KIND_BAN\x10\x03\x12\x1a\n" +
 	"\x16ACTION_KIND_FORGET_JOB\x10\x04\x12\x1a\n" +
-	"\x16ACTION_KIND_RETIRE_JOB\x10\x05BM\n" +
+	"\x16ACTION_KIND_RETIRE_JOB\x10\x05\x12\x18\n" +
+	"\x14ACTION_KIND_HANDOVER\x10\x06BM\n" +
 	"\x16com.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3"
 
 var (
@@ -1044,60 +1179,65 @@ func file_leased_v1_lease_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_leased_v1_lease_proto_goTypes = []any{
 	(EndReason)(0),                // 0: leased.v1.EndReason
 	(Delay)(0),                    // 1: leased.v1.Delay
 	(ActionKind)(0),               // 2: leased.v1.ActionKind
 	(*Lease)(nil),                 // 3: leased.v1.Lease
-	(*PastTenure)(nil),            // 4: leased.v1.PastTenure
-	(*Waiter)(nil),                // 5: leased.v1.Waiter
-	(*Ban)(nil),                   // 6: leased.v1.Ban
-	(*Job)(nil),                   // 7: leased.v1.Job
-	(*Action)(nil),                // 8: leased.v1.Action
-	(*LeaseState)(nil),            // 9: leased.v1.LeaseState
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Slot)(nil),                  // 12: leased.v1.Slot
-	(*Outcome)(nil),               // 13: leased.v1.Outcome
-	(*Completion)(nil),            // 14: leased.v1.Completion
+	(*Handover)(nil),              // 4: leased.v1.Handover
+	(*PastTenure)(nil),            // 5: leased.v1.PastTenure
+	(*Waiter)(nil),                // 6: leased.v1.Waiter
+	(*Ban)(nil),                   // 7: leased.v1.Ban
+	(*Job)(nil),                   // 8: leased.v1.Job
+	(*Action)(nil),                // 9: leased.v1.Action
+	(*LeaseState)(nil),            // 10: leased.v1.LeaseState
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*Slot)(nil),                  // 13: leased.v1.Slot
+	(*Outcome)(nil),               // 14: leased.v1.Outcome
+	(*Completion)(nil),            // 15: leased.v1.Completion
 }
 var file_leased_v1_lease_proto_depIdxs = []int32{
-	10, // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	11, // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
-	11, // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
-	11, // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	10, // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
-	10, // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
-	10, // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
-	12, // 7: leased.v1.Lease.slot:type_name -> leased.v1.Slot
-	3,  // 8: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
-	11, // 9: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
-	0,  // 10: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
-	13, // 11: leased.v1.PastTenure.outcome:type_name -> leased.v1.Outcome
-	10, // 12: leased.v1.PastTenure.duration:type_name -> google.protobuf.Duration
-	11, // 13: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
-	11, // 14: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
-	12, // 15: leased.v1.Job.slot:type_name -> leased.v1.Slot
-	14, // 16: leased.v1.Job.last_success:type_name -> leased.v1.Completion
-	4,  // 17: leased.v1.Job.last_try:type_name -> leased.v1.PastTenure
-	11, // 18: leased.v1.Job.due_at:type_name -> google.protobuf.Timestamp
-	11, // 19: leased.v1.Job.overdue_at:type_name -> google.protobuf.Timestamp
-	2,  // 20: leased.v1.Action.kind:type_name -> leased.v1.ActionKind
-	11, // 21: leased.v1.Action.time:type_name -> google.protobuf.Timestamp
-	11, // 22: leased.v1.Action.until:type_name -> google.protobuf.Timestamp
-	3,  // 23: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
-	5,  // 24: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
-	4,  // 25: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
-	10, // 26: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
-	6,  // 27: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
-	1,  // 28: leased.v1.LeaseState.delay:type_name -> leased.v1.Delay
-	7,  // 29: leased.v1.LeaseState.job:type_name -> leased.v1.Job
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	11, // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	12, // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
+	12, // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
+	12, // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	11, // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
+	11, // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
+	11, // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
+	13, // 7: leased.v1.Lease.slot:type_name -> leased.v1.Slot
+	4,  // 8: leased.v1.Lease.handover:type_name -> leased.v1.Handover
+	11, // 9: leased.v1.Handover.grace:type_name -> google.protobuf.Duration
+	12, // 10: leased.v1.Handover.requested_at:type_name -> google.protobuf.Timestamp
+	3,  // 11: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
+	12, // 12: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
+	0,  // 13: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
+	14, // 14: leased.v1.PastTenure.outcome:type_name -> leased.v1.Outcome
+	11, // 15: leased.v1.PastTenure.duration:type_name -> google.protobuf.Duration
+	12, // 16: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
+	12, // 17: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
+	13, // 18: leased.v1.Job.slot:type_name -> leased.v1.Slot
+	15, // 19: leased.v1.Job.last_success:type_name -> leased.v1.Completion
+	5,  // 20: leased.v1.Job.last_try:type_name -> leased.v1.PastTenure
+	12, // 21: leased.v1.Job.due_at:type_name -> google.protobuf.Timestamp
+	12, // 22: leased.v1.Job.overdue_at:type_name -> google.protobuf.Timestamp
+	2,  // 23: leased.v1.Action.kind:type_name -> leased.v1.ActionKind
+	12, // 24: leased.v1.Action.time:type_name -> google.protobuf.Timestamp
+	12, // 25: leased.v1.Action.until:type_name -> google.protobuf.Timestamp
+	3,  // 26: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
+	6,  // 27: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
+	5,  // 28: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
+	11, // 29: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
+	7,  // 30: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
+	1,  // 31: leased.v1.LeaseState.delay:type_name -> leased.v1.Delay
+	8,  // 32: leased.v1.LeaseState.job:type_name -> leased.v1.Job
+	10, // 33: leased.v1.LeaseState.seat_states:type_name -> leased.v1.LeaseState
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_proto_init() }
@@ -1112,7 +1252,7 @@ func file_leased_v1_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_proto_rawDesc), len(file_leased_v1_lease_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

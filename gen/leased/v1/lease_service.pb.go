@@ -442,6 +442,108 @@ func (x *AcquireSlotResponse) GetLease() *Lease {
 	return nil
 }
 
+// AcquireSeatRequest asks for a tenure of any one of a name's seats.
+type AcquireSeatRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It can have no job_key, slot or nonce, and its name is at most 246 bytes, which leaves
+	// room for a seat's. Errors name its fields without a prefix.
+	Acquire *AcquireRequest `protobuf:"bytes,1,opt,name=acquire,proto3" json:"acquire,omitempty"`
+	// From 2 to 1,000. A name with one seat is a plain lease: use Acquire. The number can change
+	// while no seat is taken and nobody waits.
+	Seats         int32 `protobuf:"varint,2,opt,name=seats,proto3" json:"seats,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireSeatRequest) Reset() {
+	*x = AcquireSeatRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireSeatRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireSeatRequest) ProtoMessage() {}
+
+func (x *AcquireSeatRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireSeatRequest.ProtoReflect.Descriptor instead.
+func (*AcquireSeatRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *AcquireSeatRequest) GetAcquire() *AcquireRequest {
+	if x != nil {
+		return x.Acquire
+	}
+	return nil
+}
+
+func (x *AcquireSeatRequest) GetSeats() int32 {
+	if x != nil {
+		return x.Seats
+	}
+	return 0
+}
+
+// AcquireSeatResponse holds the granted tenure.
+type AcquireSeatResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireSeatResponse) Reset() {
+	*x = AcquireSeatResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireSeatResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireSeatResponse) ProtoMessage() {}
+
+func (x *AcquireSeatResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireSeatResponse.ProtoReflect.Descriptor instead.
+func (*AcquireSeatResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AcquireSeatResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
 // RenewRequest names the tenure to renew.
 type RenewRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -455,7 +557,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +569,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +582,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RenewRequest) GetName() string {
@@ -514,7 +616,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -526,7 +628,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -539,7 +641,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{5}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RenewResponse) GetLease() *Lease {
@@ -568,7 +670,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -580,7 +682,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -593,7 +695,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReleaseRequest) GetName() string {
@@ -636,7 +738,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +750,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +763,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReleaseResponse) GetOutcome() ReleaseOutcome {
@@ -692,7 +794,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +806,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +819,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchRequest) GetName() string {
@@ -756,7 +858,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -768,7 +870,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -781,7 +883,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchResponse) GetType() EventType {
@@ -825,7 +927,7 @@ type FencedWriteRequest struct {
 
 func (x *FencedWriteRequest) Reset() {
 	*x = FencedWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +939,7 @@ func (x *FencedWriteRequest) String() string {
 func (*FencedWriteRequest) ProtoMessage() {}
 
 func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +952,7 @@ func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteRequest.ProtoReflect.Descriptor instead.
 func (*FencedWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FencedWriteRequest) GetName() string {
@@ -899,7 +1001,7 @@ type FencedWriteResponse struct {
 
 func (x *FencedWriteResponse) Reset() {
 	*x = FencedWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1013,7 @@ func (x *FencedWriteResponse) String() string {
 func (*FencedWriteResponse) ProtoMessage() {}
 
 func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1026,7 @@ func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteResponse.ProtoReflect.Descriptor instead.
 func (*FencedWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FencedWriteResponse) GetResults() []*OperationResult {
@@ -932,6 +1034,260 @@ func (x *FencedWriteResponse) GetResults() []*OperationResult {
 		return x.Results
 	}
 	return nil
+}
+
+// TenureID identifies a tenure.
+type TenureID struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Generation    int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenureID) Reset() {
+	*x = TenureID{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenureID) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenureID) ProtoMessage() {}
+
+func (x *TenureID) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenureID.ProtoReflect.Descriptor instead.
+func (*TenureID) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *TenureID) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *TenureID) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+// JointWriteRequest is one atomic write under several tenures.
+type JointWriteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its request_id and complete_job belong to its own name. Errors name its fields without a prefix.
+	Write *FencedWriteRequest `protobuf:"bytes,1,opt,name=write,proto3" json:"write,omitempty"`
+	// From 1 to 15 tenures of other names, in any order.
+	Also          []*TenureID `protobuf:"bytes,2,rep,name=also,proto3" json:"also,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JointWriteRequest) Reset() {
+	*x = JointWriteRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JointWriteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JointWriteRequest) ProtoMessage() {}
+
+func (x *JointWriteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JointWriteRequest.ProtoReflect.Descriptor instead.
+func (*JointWriteRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *JointWriteRequest) GetWrite() *FencedWriteRequest {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *JointWriteRequest) GetAlso() []*TenureID {
+	if x != nil {
+		return x.Also
+	}
+	return nil
+}
+
+// JointWriteResponse means that the write is majority-committed.
+type JointWriteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each operation, in order.
+	Results       []*OperationResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JointWriteResponse) Reset() {
+	*x = JointWriteResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JointWriteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JointWriteResponse) ProtoMessage() {}
+
+func (x *JointWriteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JointWriteResponse.ProtoReflect.Descriptor instead.
+func (*JointWriteResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *JointWriteResponse) GetResults() []*OperationResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// JointURIRequest names several current tenures.
+type JointURIRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Errors name its fields without a prefix.
+	Uri *FencedURIRequest `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
+	// From 1 to 15 tenures of other names, in any order.
+	Also          []*TenureID `protobuf:"bytes,2,rep,name=also,proto3" json:"also,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JointURIRequest) Reset() {
+	*x = JointURIRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JointURIRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JointURIRequest) ProtoMessage() {}
+
+func (x *JointURIRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JointURIRequest.ProtoReflect.Descriptor instead.
+func (*JointURIRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *JointURIRequest) GetUri() *FencedURIRequest {
+	if x != nil {
+		return x.Uri
+	}
+	return nil
+}
+
+func (x *JointURIRequest) GetAlso() []*TenureID {
+	if x != nil {
+		return x.Also
+	}
+	return nil
+}
+
+// JointURIResponse is a secret for as long as all the tenures last.
+type JointURIResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Uri           string                 `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JointURIResponse) Reset() {
+	*x = JointURIResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JointURIResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JointURIResponse) ProtoMessage() {}
+
+func (x *JointURIResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JointURIResponse.ProtoReflect.Descriptor instead.
+func (*JointURIResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *JointURIResponse) GetUri() string {
+	if x != nil {
+		return x.Uri
+	}
+	return ""
 }
 
 // FencedURIRequest names a current tenure.
@@ -947,7 +1303,7 @@ type FencedURIRequest struct {
 
 func (x *FencedURIRequest) Reset() {
 	*x = FencedURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1315,7 @@ func (x *FencedURIRequest) String() string {
 func (*FencedURIRequest) ProtoMessage() {}
 
 func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1328,7 @@ func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIRequest.ProtoReflect.Descriptor instead.
 func (*FencedURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FencedURIRequest) GetName() string {
@@ -1008,7 +1364,7 @@ type FencedURIResponse struct {
 
 func (x *FencedURIResponse) Reset() {
 	*x = FencedURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1376,7 @@ func (x *FencedURIResponse) String() string {
 func (*FencedURIResponse) ProtoMessage() {}
 
 func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1389,7 @@ func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIResponse.ProtoReflect.Descriptor instead.
 func (*FencedURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FencedURIResponse) GetUri() string {
@@ -1054,7 +1410,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1422,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1435,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CheckRequest) GetName() string {
@@ -1108,7 +1464,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1476,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1489,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CheckResponse) GetCurrent() bool {
@@ -1160,7 +1516,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1528,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1541,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetRequest) GetName() string {
@@ -1205,7 +1561,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1217,7 +1573,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1230,7 +1586,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetResponse) GetState() *LeaseState {
@@ -1257,7 +1613,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1625,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1638,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListRequest) GetPrefix() string {
@@ -1326,7 +1682,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1694,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1707,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListResponse) GetStates() []*LeaseState {
@@ -1380,7 +1736,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1748,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1761,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListJobsRequest) GetPrefix() string {
@@ -1442,7 +1798,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1810,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1823,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListJobsResponse) GetStates() []*LeaseState {
@@ -1498,7 +1854,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1866,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1879,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *HistoryRequest) GetName() string {
@@ -1564,7 +1920,7 @@ type HistoryResponse struct {
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1932,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1945,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *HistoryResponse) GetTenures() []*PastTenure {
@@ -1637,6 +1993,11 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x12AcquireSlotRequest\x123\n" +
 	"\aacquire\x18\x01 \x01(\v2\x19.leased.v1.AcquireRequestR\aacquire\"=\n" +
 	"\x13AcquireSlotResponse\x12&\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"_\n" +
+	"\x12AcquireSeatRequest\x123\n" +
+	"\aacquire\x18\x01 \x01(\v2\x19.leased.v1.AcquireRequestR\aacquire\x12\x14\n" +
+	"\x05seats\x18\x02 \x01(\x05R\x05seats\"=\n" +
+	"\x13AcquireSeatResponse\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"g\n" +
 	"\fRenewRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
@@ -1678,7 +2039,22 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"operations\x12!\n" +
 	"\fcomplete_job\x18\x05 \x01(\bR\vcompleteJob\"K\n" +
 	"\x13FencedWriteResponse\x124\n" +
-	"\aresults\x18\x01 \x03(\v2\x1a.leased.v1.OperationResultR\aresults\"b\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.leased.v1.OperationResultR\aresults\">\n" +
+	"\bTenureID\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x03R\n" +
+	"generation\"q\n" +
+	"\x11JointWriteRequest\x123\n" +
+	"\x05write\x18\x01 \x01(\v2\x1d.leased.v1.FencedWriteRequestR\x05write\x12'\n" +
+	"\x04also\x18\x02 \x03(\v2\x13.leased.v1.TenureIDR\x04also\"J\n" +
+	"\x12JointWriteResponse\x124\n" +
+	"\aresults\x18\x01 \x03(\v2\x1a.leased.v1.OperationResultR\aresults\"i\n" +
+	"\x0fJointURIRequest\x12-\n" +
+	"\x03uri\x18\x01 \x01(\v2\x1b.leased.v1.FencedURIRequestR\x03uri\x12'\n" +
+	"\x04also\x18\x02 \x03(\v2\x13.leased.v1.TenureIDR\x04also\"$\n" +
+	"\x10JointURIResponse\x12\x10\n" +
+	"\x03uri\x18\x01 \x01(\tR\x03uri\"b\n" +
 	"\x10FencedURIRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -1745,15 +2121,19 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x12EVENT_TYPE_ENABLED\x10\b\x12\x18\n" +
 	"\x14EVENT_TYPE_HEARTBEAT\x10\t\x12\x17\n" +
 	"\x13EVENT_TYPE_REPORTED\x10\n" +
-	"2\xa2\x06\n" +
+	"2\x80\b\n" +
 	"\fLeaseService\x12@\n" +
 	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12L\n" +
-	"\vAcquireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12:\n" +
+	"\vAcquireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12L\n" +
+	"\vAcquireSeat\x12\x1d.leased.v1.AcquireSeatRequest\x1a\x1e.leased.v1.AcquireSeatResponse\x12:\n" +
 	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n" +
 	"\aRelease\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n" +
 	"\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n" +
-	"\vFencedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12F\n" +
-	"\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12:\n" +
+	"\vFencedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12I\n" +
+	"\n" +
+	"JointWrite\x12\x1c.leased.v1.JointWriteRequest\x1a\x1d.leased.v1.JointWriteResponse\x12F\n" +
+	"\tFencedURI\x12\x1b.leased.v1.FencedURIRequest\x1a\x1c.leased.v1.FencedURIResponse\x12C\n" +
+	"\bJointURI\x12\x1a.leased.v1.JointURIRequest\x1a\x1b.leased.v1.JointURIResponse\x12:\n" +
 	"\x05Check\x12\x17.leased.v1.CheckRequest\x1a\x18.leased.v1.CheckResponse\x124\n" +
 	"\x03Get\x12\x15.leased.v1.GetRequest\x1a\x16.leased.v1.GetResponse\x127\n" +
 	"\x04List\x12\x16.leased.v1.ListRequest\x1a\x17.leased.v1.ListResponse\x12C\n" +
@@ -1774,7 +2154,7 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_leased_v1_lease_service_proto_goTypes = []any{
 	(ReleaseOutcome)(0),         // 0: leased.v1.ReleaseOutcome
 	(EventType)(0),              // 1: leased.v1.EventType
@@ -1782,88 +2162,108 @@ var file_leased_v1_lease_service_proto_goTypes = []any{
 	(*AcquireResponse)(nil),     // 3: leased.v1.AcquireResponse
 	(*AcquireSlotRequest)(nil),  // 4: leased.v1.AcquireSlotRequest
 	(*AcquireSlotResponse)(nil), // 5: leased.v1.AcquireSlotResponse
-	(*RenewRequest)(nil),        // 6: leased.v1.RenewRequest
-	(*RenewResponse)(nil),       // 7: leased.v1.RenewResponse
-	(*ReleaseRequest)(nil),      // 8: leased.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 9: leased.v1.ReleaseResponse
-	(*WatchRequest)(nil),        // 10: leased.v1.WatchRequest
-	(*WatchResponse)(nil),       // 11: leased.v1.WatchResponse
-	(*FencedWriteRequest)(nil),  // 12: leased.v1.FencedWriteRequest
-	(*FencedWriteResponse)(nil), // 13: leased.v1.FencedWriteResponse
-	(*FencedURIRequest)(nil),    // 14: leased.v1.FencedURIRequest
-	(*FencedURIResponse)(nil),   // 15: leased.v1.FencedURIResponse
-	(*CheckRequest)(nil),        // 16: leased.v1.CheckRequest
-	(*CheckResponse)(nil),       // 17: leased.v1.CheckResponse
-	(*GetRequest)(nil),          // 18: leased.v1.GetRequest
-	(*GetResponse)(nil),         // 19: leased.v1.GetResponse
-	(*ListRequest)(nil),         // 20: leased.v1.ListRequest
-	(*ListResponse)(nil),        // 21: leased.v1.ListResponse
-	(*ListJobsRequest)(nil),     // 22: leased.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),    // 23: leased.v1.ListJobsResponse
-	(*HistoryRequest)(nil),      // 24: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),     // 25: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
-	(*Slot)(nil),                // 27: leased.v1.Slot
-	(*Lease)(nil),               // 28: leased.v1.Lease
-	(*Outcome)(nil),             // 29: leased.v1.Outcome
-	(EndReason)(0),              // 30: leased.v1.EndReason
-	(*LeaseState)(nil),          // 31: leased.v1.LeaseState
-	(*Operation)(nil),           // 32: leased.v1.Operation
-	(*OperationResult)(nil),     // 33: leased.v1.OperationResult
-	(*PastTenure)(nil),          // 34: leased.v1.PastTenure
-	(*Action)(nil),              // 35: leased.v1.Action
+	(*AcquireSeatRequest)(nil),  // 6: leased.v1.AcquireSeatRequest
+	(*AcquireSeatResponse)(nil), // 7: leased.v1.AcquireSeatResponse
+	(*RenewRequest)(nil),        // 8: leased.v1.RenewRequest
+	(*RenewResponse)(nil),       // 9: leased.v1.RenewResponse
+	(*ReleaseRequest)(nil),      // 10: leased.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),     // 11: leased.v1.ReleaseResponse
+	(*WatchRequest)(nil),        // 12: leased.v1.WatchRequest
+	(*WatchResponse)(nil),       // 13: leased.v1.WatchResponse
+	(*FencedWriteRequest)(nil),  // 14: leased.v1.FencedWriteRequest
+	(*FencedWriteResponse)(nil), // 15: leased.v1.FencedWriteResponse
+	(*TenureID)(nil),            // 16: leased.v1.TenureID
+	(*JointWriteRequest)(nil),   // 17: leased.v1.JointWriteRequest
+	(*JointWriteResponse)(nil),  // 18: leased.v1.JointWriteResponse
+	(*JointURIRequest)(nil),     // 19: leased.v1.JointURIRequest
+	(*JointURIResponse)(nil),    // 20: leased.v1.JointURIResponse
+	(*FencedURIRequest)(nil),    // 21: leased.v1.FencedURIRequest
+	(*FencedURIResponse)(nil),   // 22: leased.v1.FencedURIResponse
+	(*CheckRequest)(nil),        // 23: leased.v1.CheckRequest
+	(*CheckResponse)(nil),       // 24: leased.v1.CheckResponse
+	(*GetRequest)(nil),          // 25: leased.v1.GetRequest
+	(*GetResponse)(nil),         // 26: leased.v1.GetResponse
+	(*ListRequest)(nil),         // 27: leased.v1.ListRequest
+	(*ListResponse)(nil),        // 28: leased.v1.ListResponse
+	(*ListJobsRequest)(nil),     // 29: leased.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),    // 30: leased.v1.ListJobsResponse
+	(*HistoryRequest)(nil),      // 31: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),     // 32: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil), // 33: google.protobuf.Duration
+	(*Slot)(nil),                // 34: leased.v1.Slot
+	(*Lease)(nil),               // 35: leased.v1.Lease
+	(*Outcome)(nil),             // 36: leased.v1.Outcome
+	(EndReason)(0),              // 37: leased.v1.EndReason
+	(*LeaseState)(nil),          // 38: leased.v1.LeaseState
+	(*Operation)(nil),           // 39: leased.v1.Operation
+	(*OperationResult)(nil),     // 40: leased.v1.OperationResult
+	(*PastTenure)(nil),          // 41: leased.v1.PastTenure
+	(*Action)(nil),              // 42: leased.v1.Action
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	26, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	26, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	26, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	27, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
-	28, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	33, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	33, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	33, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	34, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
+	35, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
 	2,  // 5: leased.v1.AcquireSlotRequest.acquire:type_name -> leased.v1.AcquireRequest
-	28, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
-	28, // 7: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
-	29, // 8: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
-	0,  // 9: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
-	30, // 10: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
-	1,  // 11: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	31, // 12: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	32, // 13: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	33, // 14: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	30, // 15: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	31, // 16: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	31, // 17: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	31, // 18: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
-	34, // 19: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
-	35, // 20: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
-	2,  // 21: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
-	4,  // 22: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
-	6,  // 23: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
-	8,  // 24: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
-	10, // 25: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
-	12, // 26: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	14, // 27: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
-	16, // 28: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	18, // 29: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	20, // 30: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	22, // 31: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
-	24, // 32: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	3,  // 33: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	5,  // 34: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
-	7,  // 35: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	9,  // 36: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	11, // 37: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	13, // 38: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	15, // 39: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
-	17, // 40: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	19, // 41: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	21, // 42: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	23, // 43: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
-	25, // 44: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	33, // [33:45] is the sub-list for method output_type
-	21, // [21:33] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	35, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
+	2,  // 7: leased.v1.AcquireSeatRequest.acquire:type_name -> leased.v1.AcquireRequest
+	35, // 8: leased.v1.AcquireSeatResponse.lease:type_name -> leased.v1.Lease
+	35, // 9: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	36, // 10: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
+	0,  // 11: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
+	37, // 12: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	1,  // 13: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
+	38, // 14: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	39, // 15: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	40, // 16: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	14, // 17: leased.v1.JointWriteRequest.write:type_name -> leased.v1.FencedWriteRequest
+	16, // 18: leased.v1.JointWriteRequest.also:type_name -> leased.v1.TenureID
+	40, // 19: leased.v1.JointWriteResponse.results:type_name -> leased.v1.OperationResult
+	21, // 20: leased.v1.JointURIRequest.uri:type_name -> leased.v1.FencedURIRequest
+	16, // 21: leased.v1.JointURIRequest.also:type_name -> leased.v1.TenureID
+	37, // 22: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	38, // 23: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	38, // 24: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	38, // 25: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
+	41, // 26: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	42, // 27: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
+	2,  // 28: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
+	4,  // 29: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
+	6,  // 30: leased.v1.LeaseService.AcquireSeat:input_type -> leased.v1.AcquireSeatRequest
+	8,  // 31: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
+	10, // 32: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
+	12, // 33: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
+	14, // 34: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
+	17, // 35: leased.v1.LeaseService.JointWrite:input_type -> leased.v1.JointWriteRequest
+	21, // 36: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
+	19, // 37: leased.v1.LeaseService.JointURI:input_type -> leased.v1.JointURIRequest
+	23, // 38: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	25, // 39: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	27, // 40: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	29, // 41: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
+	31, // 42: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 43: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 44: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
+	7,  // 45: leased.v1.LeaseService.AcquireSeat:output_type -> leased.v1.AcquireSeatResponse
+	9,  // 46: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	11, // 47: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	13, // 48: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	15, // 49: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	18, // 50: leased.v1.LeaseService.JointWrite:output_type -> leased.v1.JointWriteResponse
+	22, // 51: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
+	20, // 52: leased.v1.LeaseService.JointURI:output_type -> leased.v1.JointURIResponse
+	24, // 53: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	26, // 54: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	28, // 55: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	30, // 56: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
+	32, // 57: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	43, // [43:58] is the sub-list for method output_type
+	28, // [28:43] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_service_proto_init() }
@@ -1874,14 +2274,14 @@ func file_leased_v1_lease_service_proto_init() {
 	file_leased_v1_job_proto_init()
 	file_leased_v1_lease_proto_init()
 	file_leased_v1_operation_proto_init()
-	file_leased_v1_lease_service_proto_msgTypes[4].OneofWrappers = []any{}
+	file_leased_v1_lease_service_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   24,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

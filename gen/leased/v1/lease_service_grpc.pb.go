@@ -21,11 +21,14 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	LeaseService_Acquire_FullMethodName     = "/leased.v1.LeaseService/Acquire"
 	LeaseService_AcquireSlot_FullMethodName = "/leased.v1.LeaseService/AcquireSlot"
+	LeaseService_AcquireSeat_FullMethodName = "/leased.v1.LeaseService/AcquireSeat"
 	LeaseService_Renew_FullMethodName       = "/leased.v1.LeaseService/Renew"
 	LeaseService_Release_FullMethodName     = "/leased.v1.LeaseService/Release"
 	LeaseService_Watch_FullMethodName       = "/leased.v1.LeaseService/Watch"
 	LeaseService_FencedWrite_FullMethodName = "/leased.v1.LeaseService/FencedWrite"
+	LeaseService_JointWrite_FullMethodName  = "/leased.v1.LeaseService/JointWrite"
 	LeaseService_FencedURI_FullMethodName   = "/leased.v1.LeaseService/FencedURI"
+	LeaseService_JointURI_FullMethodName    = "/leased.v1.LeaseService/JointURI"
 	LeaseService_Check_FullMethodName       = "/leased.v1.LeaseService/Check"
 	LeaseService_Get_FullMethodName         = "/leased.v1.LeaseService/Get"
 	LeaseService_List_FullMethodName        = "/leased.v1.LeaseService/List"
@@ -47,14 +50,20 @@ const (
 type LeaseServiceClient interface {
 	// Acquire starts a tenure, at once or after waiting in a first-come queue.
 	// Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-	// HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-	// has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+	// HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+	// tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
 	Acquire(ctx context.Context, in *AcquireRequest, opts ...grpc.CallOption) (*AcquireResponse, error)
 	// AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
 	// would skip the slot and grant a plain lease, this grants nothing: an older instance
 	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
 	// `leased upgrade` has run. Report either to the user; never fall back to Acquire.
 	AcquireSlot(ctx context.Context, in *AcquireSlotRequest, opts ...grpc.CallOption) (*AcquireSlotResponse, error)
+	// AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+	// queue. The lease that it returns has the seat's own name, which every later call uses.
+	// It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+	// the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+	// has run. Report either to the user; never fall back to Acquire.
+	AcquireSeat(ctx context.Context, in *AcquireSeatRequest, opts ...grpc.CallOption) (*AcquireSeatResponse, error)
 	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
@@ -69,9 +78,16 @@ type LeaseServiceClient interface {
 	// tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(ctx context.Context, in *FencedWriteRequest, opts ...grpc.CallOption) (*FencedWriteResponse, error)
+	// JointWrite is FencedWrite under several tenures: it commits only while all are current.
+	// Needs write on each. An operation needs the write policy of any one of them. A
+	// STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+	// UNIMPLEMENTED; never fall back to FencedWrite.
+	JointWrite(ctx context.Context, in *JointWriteRequest, opts ...grpc.CallOption) (*JointWriteResponse, error)
 	// FencedURI returns a MongoDB connection string through which any driver's writes
 	// are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
 	FencedURI(ctx context.Context, in *FencedURIRequest, opts ...grpc.CallOption) (*FencedURIResponse, error)
+	// JointURI is FencedURI under several tenures, with JointWrite's rules.
+	JointURI(ctx context.Context, in *JointURIRequest, opts ...grpc.CallOption) (*JointURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
@@ -108,6 +124,16 @@ func (c *leaseServiceClient) AcquireSlot(ctx context.Context, in *AcquireSlotReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AcquireSlotResponse)
 	err := c.cc.Invoke(ctx, LeaseService_AcquireSlot_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) AcquireSeat(ctx context.Context, in *AcquireSeatRequest, opts ...grpc.CallOption) (*AcquireSeatResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcquireSeatResponse)
+	err := c.cc.Invoke(ctx, LeaseService_AcquireSeat_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -163,10 +189,30 @@ func (c *leaseServiceClient) FencedWrite(ctx context.Context, in *FencedWriteReq
 	return out, nil
 }
 
+func (c *leaseServiceClient) JointWrite(ctx context.Context, in *JointWriteRequest, opts ...grpc.CallOption) (*JointWriteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(JointWriteResponse)
+	err := c.cc.Invoke(ctx, LeaseService_JointWrite_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) FencedURI(ctx context.Context, in *FencedURIRequest, opts ...grpc.CallOption) (*FencedURIResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FencedURIResponse)
 	err := c.cc.Invoke(ctx, LeaseService_FencedURI_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) JointURI(ctx context.Context, in *JointURIRequest, opts ...grpc.CallOption) (*JointURIResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(JointURIResponse)
+	err := c.cc.Invoke(ctx, LeaseService_JointURI_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -237,14 +283,20 @@ func (c *leaseServiceClient) History(ctx context.Context, in *HistoryRequest, op
 type LeaseServiceServer interface {
 	// Acquire starts a tenure, at once or after waiting in a first-come queue.
 	// Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-	// HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-	// has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+	// HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+	// tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
 	Acquire(context.Context, *AcquireRequest) (*AcquireResponse, error)
 	// AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
 	// would skip the slot and grant a plain lease, this grants nothing: an older instance
 	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
 	// `leased upgrade` has run. Report either to the user; never fall back to Acquire.
 	AcquireSlot(context.Context, *AcquireSlotRequest) (*AcquireSlotResponse, error)
+	// AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+	// queue. The lease that it returns has the seat's own name, which every later call uses.
+	// It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+	// the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+	// has run. Report either to the user; never fall back to Acquire.
+	AcquireSeat(context.Context, *AcquireSeatRequest) (*AcquireSeatResponse, error)
 	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
@@ -259,9 +311,16 @@ type LeaseServiceServer interface {
 	// tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
 	// DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
 	FencedWrite(context.Context, *FencedWriteRequest) (*FencedWriteResponse, error)
+	// JointWrite is FencedWrite under several tenures: it commits only while all are current.
+	// Needs write on each. An operation needs the write policy of any one of them. A
+	// STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+	// UNIMPLEMENTED; never fall back to FencedWrite.
+	JointWrite(context.Context, *JointWriteRequest) (*JointWriteResponse, error)
 	// FencedURI returns a MongoDB connection string through which any driver's writes
 	// are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
 	FencedURI(context.Context, *FencedURIRequest) (*FencedURIResponse, error)
+	// JointURI is FencedURI under several tenures, with JointWrite's rules.
+	JointURI(context.Context, *JointURIRequest) (*JointURIResponse, error)
 	// Check says, linearizably, whether a tenure is current: for resources other
 	// than MongoDB. Needs read.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
@@ -290,6 +349,9 @@ func (UnimplementedLeaseServiceServer) Acquire(context.Context, *AcquireRequest)
 func (UnimplementedLeaseServiceServer) AcquireSlot(context.Context, *AcquireSlotRequest) (*AcquireSlotResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcquireSlot not implemented")
 }
+func (UnimplementedLeaseServiceServer) AcquireSeat(context.Context, *AcquireSeatRequest) (*AcquireSeatResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcquireSeat not implemented")
+}
 func (UnimplementedLeaseServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
 }
@@ -302,8 +364,14 @@ func (UnimplementedLeaseServiceServer) Watch(*WatchRequest, grpc.ServerStreaming
 func (UnimplementedLeaseServiceServer) FencedWrite(context.Context, *FencedWriteRequest) (*FencedWriteResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FencedWrite not implemented")
 }
+func (UnimplementedLeaseServiceServer) JointWrite(context.Context, *JointWriteRequest) (*JointWriteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method JointWrite not implemented")
+}
 func (UnimplementedLeaseServiceServer) FencedURI(context.Context, *FencedURIRequest) (*FencedURIResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FencedURI not implemented")
+}
+func (UnimplementedLeaseServiceServer) JointURI(context.Context, *JointURIRequest) (*JointURIResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method JointURI not implemented")
 }
 func (UnimplementedLeaseServiceServer) Check(context.Context, *CheckRequest) (*CheckResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Check not implemented")
@@ -377,6 +445,24 @@ func _LeaseService_AcquireSlot_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_AcquireSeat_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcquireSeatRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).AcquireSeat(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_AcquireSeat_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).AcquireSeat(ctx, req.(*AcquireSeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RenewRequest)
 	if err := dec(in); err != nil {
@@ -442,6 +528,24 @@ func _LeaseService_FencedWrite_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_JointWrite_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JointWriteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).JointWrite(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_JointWrite_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).JointWrite(ctx, req.(*JointWriteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_FencedURI_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FencedURIRequest)
 	if err := dec(in); err != nil {
@@ -456,6 +560,24 @@ func _LeaseService_FencedURI_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).FencedURI(ctx, req.(*FencedURIRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_JointURI_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JointURIRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).JointURI(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_JointURI_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).JointURI(ctx, req.(*JointURIRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -566,6 +688,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _LeaseService_AcquireSlot_Handler,
 		},
 		{
+			MethodName: "AcquireSeat",
+			Handler:    _LeaseService_AcquireSeat_Handler,
+		},
+		{
 			MethodName: "Renew",
 			Handler:    _LeaseService_Renew_Handler,
 		},
@@ -578,8 +704,16 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _LeaseService_FencedWrite_Handler,
 		},
 		{
+			MethodName: "JointWrite",
+			Handler:    _LeaseService_JointWrite_Handler,
+		},
+		{
 			MethodName: "FencedURI",
 			Handler:    _LeaseService_FencedURI_Handler,
+		},
+		{
+			MethodName: "JointURI",
+			Handler:    _LeaseService_JointURI_Handler,
 		},
 		{
 			MethodName: "Check",
