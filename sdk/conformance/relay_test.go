@@ -88,6 +88,10 @@ func (r *relays) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) 
 	return response, err
 }
 
+func (r *relays) AcquireSeat(ctx context.Context, request *leasedv1.AcquireSeatRequest) (*leasedv1.AcquireSeatResponse, error) {
+	return r.service.leases.AcquireSeat(ctx, request)
+}
+
 func (r *relays) Renew(ctx context.Context, request *leasedv1.RenewRequest) (*leasedv1.RenewResponse, error) {
 	return r.service.leases.Renew(ctx, request)
 }
@@ -98,6 +102,10 @@ func (r *relays) Release(ctx context.Context, request *leasedv1.ReleaseRequest) 
 
 func (r *relays) FencedWrite(ctx context.Context, request *leasedv1.FencedWriteRequest) (*leasedv1.FencedWriteResponse, error) {
 	return r.service.leases.FencedWrite(ctx, request)
+}
+
+func (r *relays) JointWrite(ctx context.Context, request *leasedv1.JointWriteRequest) (*leasedv1.JointWriteResponse, error) {
+	return r.service.leases.JointWrite(ctx, request)
 }
 
 func (r *relays) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {

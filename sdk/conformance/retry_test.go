@@ -73,22 +73,26 @@ func TestAGrantThatRacesWithACancelIsHandedBack(t *testing.T) {
 	inEachLanguage(t, func(t *testing.T, language string) {
 		r := startRelays(t, s, 1)
 		w := startWorker(t, language, r.addresses...)
-		var granted atomic.Bool
-		r.inject(func(ctx context.Context, _ int, method string, forward func()) error {
-			forward()
-			if method == "Acquire" && granted.CompareAndSwap(false, true) {
-				return hang(ctx)
-			}
-			return nil
-		})
-		waiter := w.lead(language, longTTL)
-		testbed.Eventually(t, "the grant", granted.Load)
-		waiter.cancel()
-		waiter.expectReason("error", "CANCELLED")
-		testbed.Eventually(t, "the hand-back", func() bool {
-			return s.state(t, language).GetPrevious().GetEndReason() == leasedv1.EndReason_END_REASON_RELEASED
-		})
+		cancelAfterTheGrant(t, r, w, "Acquire", command{Op: "lead", Name: language})
+		s.awaitReleased(t, language)
 	})
+}
+
+// cancelAfterTheGrant withholds the reply that has the grant, and cancels the command.
+func cancelAfterTheGrant(t *testing.T, r *relays, w *worker, method string, sent command) {
+	t.Helper()
+	var granted atomic.Bool
+	r.inject(func(ctx context.Context, _ int, called string, forward func()) error {
+		forward()
+		if called == method && granted.CompareAndSwap(false, true) {
+			return hang(ctx)
+		}
+		return nil
+	})
+	waiter := w.hold(sent)
+	testbed.Eventually(t, "the grant", granted.Load)
+	waiter.cancel()
+	waiter.expectReason("error", "CANCELLED")
 }
 
 func (s *service) history(t *testing.T, name string) []*leasedv1.PastTenure {

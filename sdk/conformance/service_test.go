@@ -25,6 +25,7 @@ type service struct {
 	// database is the service's own, and data is the one that workers may write.
 	database, data string
 	address        string
+	instance       *testbed.Instance
 	leases         leasedv1.LeaseServiceClient
 	admin          leasedv1.AdminServiceClient
 }
@@ -40,7 +41,8 @@ func startService(t *testing.T) *service {
 func startServiceOn(t *testing.T, database string) *service {
 	t.Helper()
 	s := &service{database: database, data: dataDatabase(t)}
-	s.address = s.startInstance(t).Address
+	s.instance = s.startInstance(t)
+	s.address = s.instance.Address
 	connection, err := grpc.NewClient(s.address, append(wire.DialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	must(t, err)
 	t.Cleanup(func() { must(t, connection.Close()) })
@@ -120,6 +122,20 @@ func (s *service) state(t *testing.T, name string) *leasedv1.LeaseState {
 func (s *service) expectHeld(t *testing.T, name string, generation int64) {
 	t.Helper()
 	equal(t, "the current generation", s.state(t, name).GetLease().GetGeneration(), generation)
+}
+
+func (s *service) awaitReleased(t *testing.T, name string) {
+	t.Helper()
+	testbed.Eventually(t, "the release of "+name, func() bool {
+		state := s.state(t, name)
+		return state.GetLease() == nil && state.GetPrevious().GetEndReason() == leasedv1.EndReason_END_REASON_RELEASED
+	})
+}
+
+func (s *service) expectNeverGranted(t *testing.T, name string) {
+	t.Helper()
+	s.expectHeld(t, name, 0)
+	equal(t, "the past tenures of "+name, len(s.history(t, name)), 0)
 }
 
 // increment is the command that adds one to a lease's own counter.

@@ -159,6 +159,12 @@ func (w *worker) acquire(name string, ttl time.Duration) *call {
 	return w.send(command{Op: "acquire", Name: name, TTLMillis: ttl.Milliseconds()})
 }
 
+// hold sends a lead or an acquire whose leases cannot expire during a test.
+func (w *worker) hold(sent command) *call {
+	sent.TTLMillis = longTTL.Milliseconds()
+	return w.send(sent)
+}
+
 // tell sends a command whose target is c.
 func (c *call) tell(sent command) *call {
 	sent.Target = c.ID

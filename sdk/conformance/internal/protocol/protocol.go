@@ -22,6 +22,9 @@ type Command struct {
 	Value      string `json:"value,omitempty"`
 	JobKey     string `json:"job_key,omitempty"`
 
+	Seats int      `json:"seats,omitempty"`
+	Also  []string `json:"also,omitempty"`
+
 	OncePer       string `json:"once_per,omitempty"`
 	OncePerMillis int64  `json:"once_per_ms,omitempty"`
 	Zone          string `json:"zone,omitempty"`
@@ -50,6 +53,10 @@ type Event struct {
 	JobKey     string `json:"job_key,omitempty"`
 	Outcome    string `json:"outcome,omitempty"`
 
+	Seat  int      `json:"seat,omitempty"`
+	Seats int      `json:"seats,omitempty"`
+	Also  []Tenure `json:"also,omitempty"`
+
 	Status  string   `json:"status,omitempty"`
 	URI     string   `json:"uri,omitempty"`
 	Results []Result `json:"results,omitempty"`
@@ -57,6 +64,12 @@ type Event struct {
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 	Field   string `json:"field,omitempty"`
+}
+
+// Tenure is one of the other leases of a handle.
+type Tenure struct {
+	Name       string `json:"name"`
+	Generation int64  `json:"generation,string"`
 }
 
 // Result is what one operation of a write did.
