@@ -45,6 +45,7 @@ func needOf(method string) (needed need, listed bool) {
 		leasedv1.LeaseService_History_FullMethodName:
 		return need{permission: access.Read}, true
 	case leasedv1.AdminService_Revoke_FullMethodName,
+		leasedv1.AdminService_Handover_FullMethodName,
 		leasedv1.AdminService_Disable_FullMethodName,
 		leasedv1.AdminService_Enable_FullMethodName,
 		leasedv1.AdminService_ForgetJob_FullMethodName,

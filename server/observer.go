@@ -123,6 +123,13 @@ func adminFields(request, reply any) []any {
 			"lease", clip(request.GetName()), "reason", clip(request.GetReason()), "force", request.GetForce(),
 			"ban", request.GetBan().AsDuration().String(), "holder", revoked.GetHolder(), "generation", revoked.GetGeneration(),
 		}
+	case *leasedv1.HandoverRequest:
+		result, _ := reply.(*leasedv1.HandoverResponse)
+		asked := result.GetState().GetLease()
+		return []any{
+			"lease", clip(request.GetName()), "to", clip(request.GetTo()), "reason", clip(request.GetReason()),
+			"grace", asked.GetHandover().GetGrace().AsDuration().String(), "holder", asked.GetHolder(), "generation", asked.GetGeneration(),
+		}
 	case *leasedv1.DisableRequest:
 		return []any{"lease", clip(request.GetName()), "reason", clip(request.GetReason())}
 	case *leasedv1.EnableRequest:

@@ -36,6 +36,7 @@ func leaseMessage(name string, tenure *lease.Tenure) *leasedv1.Lease {
 		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.TTL)),
 		RenewAfter: durationpb.New(wire.RenewAfter(tenure.TTL)), ValidFor: durationpb.New(wire.ValidFor(tenure.TTL)),
 	}
+	message.Handover = handoverMessage(tenure.StopRequest)
 	if tenure.LockDelay > 0 {
 		message.LockDelay = durationpb.New(tenure.LockDelay)
 	}
@@ -134,6 +135,8 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 			With("holder", refusal.Holder).With("generation", refusal.Generation).With("completed_at", at)
 	case lease.CauseAhead, lease.CauseSuperseded, lease.CauseExhausted, lease.CauseBackoff:
 		return slotError(refusal)
+	case lease.CauseNoSuchWaiter:
+		return wire.Errorf(wire.NoSuchWaiter, "%q is not waiting for the lease; nothing was changed", refusal.Holder).With("holder", refusal.Holder)
 	case lease.CauseNoJob:
 		return wire.NoJob()
 	case lease.CauseIDReused:

@@ -48,6 +48,7 @@ const (
 	SlotSuperseded    = leasedv1.ErrorReason_ERROR_REASON_SLOT_SUPERSEDED
 	SlotExhausted     = leasedv1.ErrorReason_ERROR_REASON_SLOT_EXHAUSTED
 	SlotBackoff       = leasedv1.ErrorReason_ERROR_REASON_SLOT_BACKOFF
+	NoSuchWaiter      = leasedv1.ErrorReason_ERROR_REASON_NO_SUCH_WAITER
 	NoGateway         = leasedv1.ErrorReason_ERROR_REASON_NO_GATEWAY
 	UpgradeNeeded     = leasedv1.ErrorReason_ERROR_REASON_UPGRADE_NEEDED
 )
@@ -179,7 +180,7 @@ func code(reason Reason) codes.Code {
 	switch reason {
 	case LeaseHeld, WriteTimeout:
 		return codes.Aborted
-	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoGateway, UpgradeNeeded:
+	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoSuchWaiter, NoGateway, UpgradeNeeded:
 		return codes.FailedPrecondition
 	case SlotAhead, SlotSuperseded, SlotExhausted, SlotBackoff:
 		return codes.FailedPrecondition

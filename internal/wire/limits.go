@@ -16,6 +16,9 @@ const (
 	MaxLockDelay = time.Minute
 	MaxBan       = 30 * 24 * time.Hour
 
+	DefaultHandoverGrace = 30 * time.Second
+	MaxHandoverGrace     = time.Hour
+
 	MaxOverdueAfter = 366 * 24 * time.Hour
 	MaxBackoff      = 24 * time.Hour
 

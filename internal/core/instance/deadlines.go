@@ -39,6 +39,8 @@ type sightings struct {
 	countdown sighting[lease.Countdown]
 	// offer is the place that may claim the lease.
 	offer sighting[place]
+	// stopRequest is the handover that the holder has been asked for.
+	stopRequest sighting[lease.Position]
 	// vacancies are the revisions by which places had been left, oldest first.
 	vacancies []sighting[int64]
 	// silent is the instances that have waiters here but no heartbeat.
@@ -85,6 +87,7 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 		e.offer = sighting[place]{offer, m.now}
 	}
 
+	m.noteStopRequest(e)
 	m.noteVacancies(e)
 	m.noteSilentWaiters(e)
 }
@@ -139,6 +142,7 @@ const (
 	nothing action = iota
 	lapse
 	storeSilence
+	enforce
 	passOver
 	withdraw
 	vacate
@@ -160,6 +164,9 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 		if !countdown.Delay {
 			consider(storeSilence, start.Add(e.state.StoredSilence()+silenceInterval))
 		}
+	}
+	if at, due := m.graceEnds(e); due {
+		consider(enforce, at)
 	}
 	switch e.offer.seen.instance {
 	case "":
@@ -210,7 +217,7 @@ func (m *Machine) actOnDeadline(e *entry) {
 	if next == nothing || e.acting {
 		return
 	}
-	if next == lapse || next == passOver || next == vacate {
+	if next == lapse || next == enforce || next == passOver || next == vacate {
 		// These punish a silence, which may have been MongoDB's or this instance's own.
 		at = later(at, m.trustedFrom())
 	}
@@ -234,6 +241,8 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 		return lease.Lapse{Countdown: e.countdown.seen}
 	case storeSilence:
 		return lease.NoteSilence{Countdown: e.countdown.seen, Elapsed: m.now.Sub(e.countdown.since)}
+	case enforce:
+		return lease.Enforce{Request: e.stopRequest.seen, Instance: m.instance}
 	case passOver:
 		return lease.PassOver{Key: e.offer.seen.key, Instance: e.offer.seen.instance}
 	case withdraw:

@@ -15,6 +15,7 @@ const (
 	ActionBan       ActionKind = "ban"
 	ActionForgetJob ActionKind = "forget_job"
 	ActionRetireJob ActionKind = "retire_job"
+	ActionHandover  ActionKind = "handover"
 )
 
 // Action is an operator's command that changed something.
@@ -23,7 +24,7 @@ type Action struct {
 	Kind       ActionKind
 	At         time.Time
 	By, Reason string
-	// Holder and Until are those of a ban.
+	// Holder and Until are those of a ban. A handover has the Holder that was to be next.
 	Holder string
 	Until  time.Time
 	JobKey string

@@ -22,7 +22,7 @@ type Outcome struct {
 	EndReason EndReason
 	// Found says that ForgetJob or RetireJob had something to forget.
 	Found bool
-	// State and TimeLeft answer Read, Disable and Enable.
+	// State and TimeLeft answer Read, Disable, Enable and Handover.
 	State    *State
 	TimeLeft time.Duration
 	Refusal  *Refusal
@@ -115,7 +115,11 @@ func Begin(state State, setting Setting) *Change {
 }
 
 // Apply runs one command.
-func (c *Change) Apply(command Command) Outcome { return command.apply(c) }
+func (c *Change) Apply(command Command) Outcome {
+	outcome := command.apply(c)
+	c.dropFutileStopRequest()
+	return outcome
+}
 
 // Writes reports whether the lease's document changes. If not, no
 // compare-and-swap will vouch for the state that the outcomes rest on.

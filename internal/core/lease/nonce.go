@@ -75,8 +75,14 @@ func (a Acquire) takeOver(c *Change, inherited *Receipt) Outcome {
 	if by == "" {
 		by = a.Peer
 	}
+	asked := c.State.StopRequest()
 	c.end(Revoked, by, takeoverReason)
-	granted := Outcome{Tenure: a.grant(c)}
+	a.grant(c)
+	if asked != nil {
+		// A restart must not shake off a handover, nor start its grace again.
+		c.setStopRequest(asked)
+	}
+	granted := Outcome{Tenure: c.State.Tenure}
 	c.addReceipt(a.takeoverKey(granted.Tenure.Generation), a.Digest, granted)
 	return a.record(c, granted)
 }
@@ -96,4 +102,5 @@ func (a Acquire) takePlace(c *Change, place int) {
 		c.addReceipt(displaced, a.Digest, Outcome{Refusal: &Refusal{Cause: CauseDisplaced}})
 	}
 	c.revise().Queue[place].Key = a.Key
+	c.rekeyStopRequest(displaced, a.Key)
 }

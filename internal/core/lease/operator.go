@@ -57,6 +57,7 @@ func (d Disable) apply(c *Change) Outcome {
 		state.Disabled, state.DisabledReason = true, d.Reason
 		c.emit(EventDisabled)
 		c.act(Action{Kind: ActionDisable, By: d.By, Reason: d.Reason})
+		c.dropFutileStopRequest()
 	}
 	return Read{}.apply(c)
 }

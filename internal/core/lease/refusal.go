@@ -21,6 +21,7 @@ const (
 	CauseSuperseded   Cause = "slot_superseded" // At
 	CauseExhausted    Cause = "slot_exhausted"  // Tries
 	CauseBackoff      Cause = "slot_backoff"    // Tries, TimeLeft
+	CauseNoSuchWaiter Cause = "no_such_waiter"  // Holder
 	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
 	CauseIDReused     Cause = "id_reused"

@@ -86,6 +86,8 @@ type Tenure struct {
 	// Slot is nil unless this is a try of one. Try counts them from 1.
 	Slot *Slot
 	Try  int32
+	// StopRequest is nil unless an operator has asked for a handover.
+	StopRequest *StopRequest
 
 	EndReason    EndReason
 	EndedAt      time.Time

@@ -139,12 +139,25 @@ func tenureFields(c *codec, t *lease.Tenure) {
 	}
 	optional(c, "slot", &t.Slot, slotFields)
 	number(c, "try", &t.Try)
+	optional(c, "handover", &t.StopRequest, stopRequestFields)
 	text(c, "end_reason", &t.EndReason)
 	date(c, "ended_at", &t.EndedAt)
 	text(c, "ended_by", &t.EndedBy)
 	text(c, "revoke_reason", &t.RevokeReason)
 	flag(c, "job_completed", &t.JobCompleted)
 	optional(c, "outcome", &t.Report, reportFields)
+}
+
+func stopRequestFields(c *codec, r *lease.StopRequest) {
+	counter(c, "generation", &r.Generation)
+	counter(c, "number", &r.Number)
+	text(c, "to", &r.To)
+	text(c, "key", &r.Key)
+	number(c, "notice", &r.Notice)
+	number(c, "grace", &r.Grace)
+	text(c, "reason", &r.Reason)
+	text(c, "by", &r.By)
+	date(c, "at", &r.At)
 }
 
 func reportFields(c *codec, r *lease.Report) {
