@@ -71,7 +71,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 	documented := map[string]string{
 		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
-		"Revoke": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
+		"Revoke": "admin", "Handover": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
 		"AcquireSlot": "hold", "ListJobs": "read", "RetireJob": "admin",
 	}
 	accounts := []account{newAccount("nothing", "", ""), newAccount("other", "b/*", "read, hold, write, admin")}

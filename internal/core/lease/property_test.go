@@ -32,6 +32,7 @@ func drawCommand(t *rapid.T, state *State) Command {
 		Leave{request.Key, instance}, PassOver{request.Key, instance}, Withdraw{instance, map[string]bool{request.Key: true}},
 		Sweep{state.Revision}, Disable{}, Enable{}, Enable{},
 		Release{Generation: max(generation, 1), Report: &Report{Kind: Failed}}, ForgetJob{JobKey: request.JobKey}, RetireJob{},
+		handTo(key), handTo(key), enforceNow{instance},
 	}).Draw(t, "command")
 }
 
@@ -56,6 +57,7 @@ func TestAnyCommandsKeepTheRules(t *testing.T) {
 			if changed := fmt.Sprintf("%+v", w.state) != described; changed != change.Writes() || changed != w.state.After(&before) {
 				t.Fatalf("changed is %t, but Writes is %t and After is %t", changed, change.Writes(), w.state.After(&before))
 			}
+			checkHandovers(t, change, commands, outcomes)
 			for _, event := range change.Events {
 				switch generation := event.Tenure.Generation; {
 				case event.Kind == EventAcquired && current == 0 && generation > highest:
