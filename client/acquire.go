@@ -56,12 +56,21 @@ type acquisition struct {
 	callersID bool
 	// peer is filled in once a request has left this process.
 	peer peer.Peer
+	// subject is set by each grant.
+	subject subject
 }
 
 func (c *Client) acquire(ctx context.Context, name string, settings *leaseSettings) (*Lease, error) {
 	if early := time.Until(settings.notBefore); early > 0 {
 		pause(ctx, early)
 	}
+	if len(settings.also) > 0 {
+		return c.acquireJoint(ctx, name, settings)
+	}
+	return c.acquireOne(ctx, name, settings)
+}
+
+func (c *Client) acquireOne(ctx context.Context, name string, settings *leaseSettings) (*Lease, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -72,7 +81,7 @@ func (c *Client) acquire(ctx context.Context, name string, settings *leaseSettin
 	if err != nil {
 		return nil, err
 	}
-	lease := c.hold(ctx, name, granted, settings)
+	lease := c.hold(ctx, a.subject, granted, settings)
 	a.report(Leading, nil)
 	return lease, nil
 }
@@ -149,26 +158,27 @@ func (a *acquisition) request(ctx context.Context, id string) (grant, error) {
 			}
 		}
 		var err error
-		lease, err = sendAcquire(ctx, connection, request, grpc.Peer(&a.peer))
+		lease, err = sendAcquire(ctx, connection, request, s.seats, grpc.Peer(&a.peer))
 		return err
 	})
 	if err != nil && isUnanswered(err) && a.peer.Addr != nil {
 		a.handBack(ctx, request, 0)
 	}
+	a.subject = s.subject(a.name, lease)
 	return newGrant(lease, sent, s), err
 }
 
 // refresh renews a grant that came too late to be trusted for long, as after a long queue.
 func (a *acquisition) refresh(ctx context.Context, generation int64) (grant, error) {
-	request := &leasedv1.RenewRequest{Name: a.name, Generation: generation}
+	request := &leasedv1.RenewRequest{Name: a.subject.name, Generation: generation}
 	for {
-		call := renewalCall(a.name, a.settings.ttl)
+		call := renewalCall(a.subject.name, a.settings.ttl)
 		call.RetryFor = max(a.retryTimeLeft(), a.settings.ttl)
 		call.OnUnreachable = a.reportUnreachable
 		renewal, err := a.client.renew(ctx, call, request, a.settings)
 		if err != nil {
 			// After a revoke, too, the successor is waiting for a release.
-			a.handBack(ctx, &leasedv1.AcquireRequest{Name: a.name}, generation)
+			a.handBack(ctx, &leasedv1.AcquireRequest{Name: a.subject.name}, generation)
 			return grant{}, err
 		}
 		if time.Since(renewal.sent) < renewal.validFor/2 {
@@ -187,7 +197,7 @@ func (a *acquisition) handBack(ctx context.Context, request *leasedv1.AcquireReq
 	go func() {
 		defer a.client.background.Done()
 		defer close(done)
-		a.client.pool.HandBack(ctx, request, generation)
+		a.client.pool.HandBack(ctx, request, a.settings.seats, generation)
 	}()
 	select {
 	case <-done:

@@ -22,6 +22,9 @@ var (
 	ErrJobCompleted = errors.New("the job is already completed")
 	// ErrDisabled means that an operator has disabled the lease or banned this holder.
 	ErrDisabled = errors.New("an operator has stopped grants")
+	// ErrSeatsDiffer means that the name is in use with another number of [Seats]. The
+	// detail "seats" has the number in force, which is 1 for a plain lease.
+	ErrSeatsDiffer = errors.New("the lease has another number of seats")
 	// ErrExpectationFailed means that an [Operation.ExpectMatched] did not hold.
 	ErrExpectationFailed = errors.New("an expectation failed")
 	// ErrDuplicateKey means that a unique index refused a document.
@@ -78,6 +81,8 @@ func (e *Error) Is(target error) bool {
 		return target == ErrJobCompleted
 	case wire.LeaseDisabled, wire.HolderBanned:
 		return target == ErrDisabled
+	case wire.SeatsDiffer:
+		return target == ErrSeatsDiffer
 	case wire.ExpectationFailed:
 		return target == ErrExpectationFailed
 	case wire.DuplicateKey:

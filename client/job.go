@@ -62,10 +62,9 @@ func (s *leaseSettings) choosePeriod() error {
 }
 
 // sendAcquire uses the RPC that cannot skip the slot, if the slot has limits to keep.
-func sendAcquire(ctx context.Context, connection *endpoints.Connection, request *leasedv1.AcquireRequest, option grpc.CallOption) (*leasedv1.Lease, error) {
+func sendAcquire(ctx context.Context, connection *endpoints.Connection, request *leasedv1.AcquireRequest, seats int, option grpc.CallOption) (*leasedv1.Lease, error) {
 	if slot := request.GetSlot(); slot.GetMaxTries() == 0 && slot.GetOverdueAfter() == nil {
-		response, err := connection.Leases.Acquire(ctx, request, option)
-		return response.GetLease(), err
+		return connection.Acquire(ctx, request, seats, option)
 	}
 	response, err := connection.Leases.AcquireSlot(ctx, &leasedv1.AcquireSlotRequest{Acquire: request}, option)
 	return response.GetLease(), err

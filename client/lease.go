@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,19 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// Lease is the handle of one tenure. It is safe for concurrent use.
+// subject is what a handle holds.
+type subject struct {
+	// asked is the caller's name for the lease. Only a seat's name differs from it.
+	asked, name string
+	seat        int
+	// also has the other tenures of a joint handle.
+	also []Tenure
+}
+
+// Lease is the handle of one tenure or, with [Also], of several. It is safe for concurrent use.
 type Lease struct {
+	subject
 	client     *Client
-	name       string
 	generation int64
 	settings   *leaseSettings
 	granted    time.Time
@@ -25,8 +35,8 @@ type Lease struct {
 
 	// progress is the time of the latest progress, counted from granted.
 	progress atomic.Int64
-	// completed and released are set once the service has confirmed them.
-	completed, released atomic.Bool
+	// These are set once the service has confirmed them.
+	completed, released, othersConfirmed atomic.Bool
 	// outcome is the first that was reported.
 	outcome atomic.Pointer[leasedv1.Outcome]
 
@@ -49,10 +59,10 @@ type Lease struct {
 }
 
 // hold starts to keep a tenure alive.
-func (c *Client) hold(ctx context.Context, name string, first grant, settings *leaseSettings) *Lease {
-	l := &Lease{client: c, name: name, generation: first.generation, settings: settings, granted: time.Now()}
+func (c *Client) hold(ctx context.Context, held subject, first grant, settings *leaseSettings) *Lease {
+	l := &Lease{subject: held, client: c, generation: first.generation, settings: settings, granted: time.Now()}
 	l.ctx, l.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	c.telemetry.count(name, 1, 1)
+	c.telemetry.countHeld(held, 1)
 
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
@@ -68,7 +78,7 @@ func (c *Client) hold(ctx context.Context, name string, first grant, settings *l
 	return l
 }
 
-// Name is the lease's name.
+// Name is the lease's name. A seat has a name of its own.
 func (l *Lease) Name() string { return l.name }
 
 // Generation is the tenure's fencing token. It rises with every grant of the name.
@@ -152,21 +162,36 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	}
 	ctx, span := l.client.telemetry.trace(ctx, "leased.Release", l.name)
 	defer func() { span.end(err) }()
+	if complete {
+		if err := l.confirmOthers(ctx); err != nil {
+			return err
+		}
+	}
 	request := &leasedv1.ReleaseRequest{Name: l.name, Generation: l.generation, CompleteJob: complete, Outcome: l.outcome.Load()}
-	maybeApplied, err := l.client.pool.Apply(ctx, l.client.call(l.name), func(ctx context.Context, connection *endpoints.Connection) error {
+	maybeApplied, err := l.client.sendRelease(ctx, request)
+	if complete && maybeApplied {
+		return unknownOutcome(err)
+	}
+	if isUnanswered(err) {
+		return translate(err)
+	}
+	othersErr := l.releaseOthers(ctx)
+	if err == nil && othersErr == nil {
+		l.released.Store(true)
+	}
+	if err == nil && complete {
+		// The job is complete even if one of the other leases is left to lapse.
+		l.completed.Store(true)
+		return nil
+	}
+	return cmp.Or(translate(err), othersErr)
+}
+
+func (c *Client) sendRelease(ctx context.Context, request *leasedv1.ReleaseRequest) (maybeApplied bool, err error) {
+	return c.pool.Apply(ctx, c.call(request.GetName()), func(ctx context.Context, connection *endpoints.Connection) error {
 		_, err := connection.Leases.Release(ctx, request)
 		return err
 	})
-	switch {
-	case err == nil:
-		l.released.Store(true)
-		if complete {
-			l.completed.Store(true)
-		}
-	case complete && maybeApplied:
-		return unknownOutcome(err)
-	}
-	return translate(err)
 }
 
 // cause is why the lease's context has ended, or nil. It reads the clock, because
@@ -223,5 +248,5 @@ func (l *Lease) endLocked(cause error) {
 		l.watchdog.Stop()
 	}
 	l.client.forget(l)
-	l.client.telemetry.count(l.name, -1, -1)
+	l.client.telemetry.countHeld(l.subject, -1)
 }

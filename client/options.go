@@ -22,6 +22,8 @@ type leaseSettings struct {
 	onStatus                         func(Status, error)
 	oncePer                          *oncePer
 	slot                             *leasedv1.Slot
+	seats                            int
+	also                             []string
 	// notBefore is the start of the period that oncePer chose.
 	notBefore time.Time
 	// sitOutBans makes a ban part of the wait.
@@ -93,6 +95,8 @@ func (c *Client) settings(name string, wait time.Duration, options []LeaseOption
 	err := cmp.Or(
 		wire.CheckName(name),
 		s.choosePeriod(),
+		s.checkSeats(),
+		wire.CheckAlso(name, s.also),
 		wire.CheckLabel("holder", s.holder),
 		wire.CheckLabel("job_key", s.jobKey),
 		wire.CheckLabel("request_id", s.requestID),

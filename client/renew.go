@@ -34,8 +34,8 @@ func (l *Lease) renew() {
 		defer l.mutex.Unlock()
 		l.renewalFailure = unavailable(err)
 	}
-	renewal, err := l.client.renew(l.ctx, call, request, l.settings)
-	l.renewed(renewal, values, translate(err))
+	renewal, err := l.renewAll(l.ctx, call, request)
+	l.renewed(renewal, values, err)
 }
 
 func (l *Lease) renewed(renewal grant, values int, err error) {

@@ -36,7 +36,8 @@ const (
 // becomes Shard's result; nil keeps the shard, idle. Otherwise Shard returns
 // once ctx has ended and all work has returned.
 //
-// The options apply to every shard. [JobKey], [OncePer], [RequestID] and [Wait] are refused.
+// The options apply to every shard. [JobKey], [OncePer], [RequestID], [Wait], [Seats]
+// and [Also] are refused.
 // [OnStatus] reports [Leading] while this worker has any shard.
 func (c *Client) Shard(ctx context.Context, group string, count int,
 	work func(ctx context.Context, shard int, lease *Lease) error, options ...LeaseOption,
@@ -71,6 +72,8 @@ func checkShard(group string, count int, hasWork bool, settings *leaseSettings) 
 		return wire.InvalidField("work", "is required")
 	case settings.jobKey != "" || settings.requestID != "" || settings.wait != 0:
 		return wire.InvalidField("options", "of Shard cannot include JobKey, RequestID or Wait")
+	case settings.seats != 0 || len(settings.also) > 0:
+		return wire.InvalidField("options", "of Shard cannot include Seats or Also: each shard is one lease with one holder")
 	default:
 		return nil
 	}

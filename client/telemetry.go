@@ -112,6 +112,14 @@ func (t *telemetry) count(name string, users, holders int) {
 	}
 }
 
+// countHeld counts a handle in or out. A seat goes by the name that was awaited.
+func (t *telemetry) countHeld(held subject, change int) {
+	t.count(held.asked, change, change)
+	for _, other := range held.also {
+		t.count(other.Name, change, change)
+	}
+}
+
 func (t *telemetry) acquireAttempted() {
 	if t.registration != nil {
 		t.attempts.Add(context.Background(), 1)

@@ -26,7 +26,7 @@ func (l *Lease) FencedURI(ctx context.Context, database string) (_ string, err e
 	ctx, span := l.client.telemetry.trace(ctx, "leased.FencedURI", l.name)
 	defer func() { span.end(err) }()
 	request := &leasedv1.FencedURIRequest{Name: l.name, Generation: l.generation, Database: database}
-	response, err := l.client.pool.FencedURI(ctx, l.client.call(l.name), request)
+	response, err := l.client.pool.FencedURI(ctx, l.client.call(l.name), request, tenureIDs(l.also))
 	err = translate(err)
 	if errors.Is(err, ErrLost) {
 		l.end(err)

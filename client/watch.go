@@ -82,7 +82,7 @@ func leaderOf(state *leasedv1.LeaseState) Leader {
 	return Leader{Holder: lease.GetHolder(), Generation: lease.GetGeneration(), Value: lease.GetValue()}
 }
 
-// Leader returns the lease's present holder.
+// Leader returns the lease's present holder. A name with [Seats] has none: each seat has its own.
 func (c *Client) Leader(ctx context.Context, name string) (leader Leader, err error) {
 	if err := wire.CheckName(name); err != nil {
 		return Leader{}, translate(err)
@@ -101,6 +101,9 @@ func (c *Client) Leader(ctx context.Context, name string) (leader Leader, err er
 // value changes or the service is back from being unreachable. It resumes and
 // ends as [Client.Watch] does. News takes time to travel, so use it to find the
 // leader and never to decide that this process is the leader.
+//
+// A name with [Seats] has no leader. Follow one seat by its own name, or see them all
+// with [Client.WatchPrefix] and NAME#seat-.
 func (c *Client) Follow(ctx context.Context, name string, options ...WatchOption) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
 		var current, yielded Leader

@@ -44,7 +44,7 @@ func (l *Lease) write(ctx context.Context, operations []Operation, complete bool
 	if err := l.usable(); err != nil {
 		return nil, err
 	}
-	results, err := l.client.write(ctx, l.name, l.generation, operations, complete)
+	results, err := l.client.write(ctx, l.name, l.generation, l.also, operations, complete)
 	if err != nil {
 		if errors.Is(err, ErrLost) {
 			l.end(err)
@@ -65,10 +65,10 @@ func (c *Client) Write(ctx context.Context, name string, generation int64, opera
 	if err := checkTenure(name, generation); err != nil {
 		return nil, err
 	}
-	return c.write(ctx, name, generation, operations, false)
+	return c.write(ctx, name, generation, nil, operations, false)
 }
 
-func (c *Client) write(ctx context.Context, name string, generation int64, operations []Operation, complete bool) (_ []OperationResult, err error) {
+func (c *Client) write(ctx context.Context, name string, generation int64, also []Tenure, operations []Operation, complete bool) (_ []OperationResult, err error) {
 	encoded, err := encode(operations)
 	if err != nil {
 		return nil, translate(err)
@@ -78,7 +78,7 @@ func (c *Client) write(ctx context.Context, name string, generation int64, opera
 	}
 	ctx, span := c.telemetry.trace(ctx, "leased.Write", name)
 	defer func() { span.end(err) }()
-	response, maybeApplied, err := c.pool.Write(ctx, request, c.retryFor)
+	response, maybeApplied, err := c.pool.Write(ctx, request, tenureIDs(also), c.retryFor)
 	if maybeApplied {
 		return nil, unknownOutcome(err)
 	}

@@ -23,17 +23,25 @@ const (
 	writeTimeout = wire.MaxWriteTime + AttemptTimeout
 )
 
-// Write sends a request, which must have a request id, for at most retryFor. Its
-// last two results are those of Apply.
-func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, retryFor time.Duration) (
+// Write sends a request, which must have a request id, for at most retryFor. The tenures
+// in also fence it too. Its last two results are those of Apply.
+func (p *Pool) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, also []*leasedv1.TenureID, retryFor time.Duration) (
 	response *leasedv1.FencedWriteResponse, maybeApplied bool, err error,
 ) {
 	call := Call{Key: request.GetName(), Timeout: writeTimeout, RetryFor: min(max(retryFor, 1), MaxRetryFor)}
 	maybeApplied, err = p.Apply(ctx, call, func(ctx context.Context, connection *Connection) (err error) {
-		response, err = connection.Leases.FencedWrite(ctx, request)
+		response, err = connection.write(ctx, request, also)
 		return err
 	})
 	return response, maybeApplied, err
+}
+
+func (c *Connection) write(ctx context.Context, request *leasedv1.FencedWriteRequest, also []*leasedv1.TenureID) (*leasedv1.FencedWriteResponse, error) {
+	if len(also) == 0 {
+		return c.Leases.FencedWrite(ctx, request)
+	}
+	response, err := c.Leases.JointWrite(ctx, &leasedv1.JointWriteRequest{Write: request, Also: also})
+	return &leasedv1.FencedWriteResponse{Results: response.GetResults()}, explainOlder("a write under several leases", err)
 }
 
 // Apply is Do for a write or a release, whose caller must know what became of it.
@@ -73,7 +81,7 @@ func mayHaveApplied(reason wire.Reason, before bool, age time.Duration) bool {
 		// The service looked for the request's receipt or the tenure's record, so this holds
 		// for every copy, unless the receipt of an earlier one had expired.
 		return before && age > receiptLifetime
-	case wire.Overloaded, wire.Unauthenticated, wire.NotAllowed, wire.WriteRejected, wire.FieldInvalid, wire.RequestIDReused:
+	case wire.Overloaded, wire.Unauthenticated, wire.NotAllowed, wire.WriteRejected, wire.FieldInvalid, wire.RequestIDReused, wire.UpgradeNeeded:
 		// This copy did nothing, but an instance with other settings may have
 		// accepted an earlier one.
 		return before

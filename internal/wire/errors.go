@@ -49,6 +49,7 @@ const (
 	SlotExhausted     = leasedv1.ErrorReason_ERROR_REASON_SLOT_EXHAUSTED
 	SlotBackoff       = leasedv1.ErrorReason_ERROR_REASON_SLOT_BACKOFF
 	NoSuchWaiter      = leasedv1.ErrorReason_ERROR_REASON_NO_SUCH_WAITER
+	SeatsDiffer       = leasedv1.ErrorReason_ERROR_REASON_SEATS_DIFFER
 	NoGateway         = leasedv1.ErrorReason_ERROR_REASON_NO_GATEWAY
 	UpgradeNeeded     = leasedv1.ErrorReason_ERROR_REASON_UPGRADE_NEEDED
 )
@@ -182,7 +183,7 @@ func code(reason Reason) codes.Code {
 		return codes.Aborted
 	case LeaseLost, StaleGeneration, LeaseDisabled, HolderBanned, ExpectationFailed, NoSuchWaiter, NoGateway, UpgradeNeeded:
 		return codes.FailedPrecondition
-	case SlotAhead, SlotSuperseded, SlotExhausted, SlotBackoff:
+	case SlotAhead, SlotSuperseded, SlotExhausted, SlotBackoff, SeatsDiffer:
 		return codes.FailedPrecondition
 	case JobCompleted, DuplicateKey:
 		return codes.AlreadyExists

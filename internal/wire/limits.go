@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"slices"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -32,6 +33,10 @@ const (
 	MaxDepth      = 100
 	MaxWriteTime  = 5 * time.Second
 
+	MaxSeats = 1000
+	// MaxJointLeases counts the main lease too.
+	MaxJointLeases = 16
+
 	DefaultPageSize = 100
 	MaxPageSize     = 1000
 
@@ -54,6 +59,25 @@ func CheckName(name string) error {
 		return InvalidField("name", "is required")
 	}
 	return CheckLabel("name", name)
+}
+
+// CheckAlso vets the names of the leases that are held together with main.
+func CheckAlso(main string, also []string) error {
+	if len(also) >= MaxJointLeases {
+		return InvalidField("also", "must name at most %d other leases, not %d", MaxJointLeases-1, len(also))
+	}
+	for index, name := range also {
+		if name == "" {
+			return InvalidField("also", "must not have an empty name")
+		}
+		if err := CheckLabel("also", name); err != nil {
+			return err
+		}
+		if name == main || slices.Contains(also[:index], name) {
+			return InvalidField("also", "must not repeat the lease %q", name)
+		}
+	}
+	return nil
 }
 
 // CheckLabel vets a holder, job key, request id or prefix, which may be empty.

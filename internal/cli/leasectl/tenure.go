@@ -68,7 +68,7 @@ func (s *Session) Acquire(ctx context.Context, claim Claim) error {
 		return acquireError(err)
 	case claim.RequestID == "":
 		// With an id of their own, users can come back for the place or the grant.
-		s.pool.HandBack(ctx, request, 0)
+		s.pool.HandBack(ctx, request, 0, 0)
 	}
 	return &ExitError{Code: code}
 }

@@ -26,7 +26,7 @@ var (
 
 // URI prints the connection string of a tenure.
 func (s *Session) URI(ctx context.Context, request *leasedv1.FencedURIRequest) error {
-	response, err := s.pool.FencedURI(ctx, s.call(request.GetName()), request)
+	response, err := s.pool.FencedURI(ctx, s.call(request.GetName()), request, nil)
 	if err != nil {
 		return explain(err)
 	}

@@ -73,7 +73,7 @@ func (s *Session) Write(ctx context.Context, request *leasedv1.FencedWriteReques
 	var maybeApplied bool
 	var err error
 	code := untilInterrupted(ctx, func(ctx context.Context) {
-		response, maybeApplied, err = s.pool.Write(ctx, request, s.connection.Timeout)
+		response, maybeApplied, err = s.pool.Write(ctx, request, nil, s.connection.Timeout)
 	})
 	switch {
 	case err == nil:
