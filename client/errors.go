@@ -52,6 +52,9 @@ var (
 	// ErrReassigned is the cause of a shard's context when the shard must move to
 	// another worker. Its lease is still good while the work drains.
 	ErrReassigned = errors.New("the shard is moving to another worker")
+	// ErrHandover is the cause of the work's context when an operator has asked the
+	// holder to make way for another. The lease is still good until the work returns.
+	ErrHandover = errors.New("an operator has asked for a handover")
 	// ErrClosed ends the calls and leases of a closed [Client].
 	ErrClosed = endpoints.ErrClosed
 )

@@ -19,6 +19,8 @@ type grant struct {
 	generation           int64
 	sent                 time.Time
 	renewAfter, validFor time.Duration
+	// handover says that an operator asks the holder to stop.
+	handover bool
 }
 
 func newGrant(lease *leasedv1.Lease, sent time.Time, settings *leaseSettings) grant {
@@ -26,7 +28,10 @@ func newGrant(lease *leasedv1.Lease, sent time.Time, settings *leaseSettings) gr
 	if settings.guard > 0 {
 		validFor = settings.ttl - settings.guard
 	}
-	return grant{generation: lease.GetGeneration(), sent: sent, renewAfter: lease.GetRenewAfter().AsDuration(), validFor: validFor}
+	return grant{
+		generation: lease.GetGeneration(), sent: sent, renewAfter: lease.GetRenewAfter().AsDuration(), validFor: validFor,
+		handover: lease.GetHandover() != nil,
+	}
 }
 
 func (g grant) deadline() time.Time { return g.sent.Add(g.validFor) }

@@ -33,6 +33,10 @@ const (
 // [context.Cause] says which. After ctx ends the lease is renewed until work
 // returns, however long its clean-up takes.
 //
+// An operator's handover ends that context too, with [ErrHandover]. As after ctx ends, the
+// lease stays good until work returns, and a job stays open. Lead then releases the
+// lease, and stands again at the back of the queue.
+//
 // With a [JobKey], returning nil completes the job, unless ctx has ended: then
 // the job stays open and Lead returns ctx's error. If the job is complete already,
 // Lead returns [ErrJobCompleted] without running work. [OncePer] makes the key from the clock.
@@ -53,16 +57,21 @@ func (c *Client) lead(ctx context.Context, name string, work func(context.Contex
 	c.telemetry.count(name, 1, 0)
 	defer c.telemetry.count(name, -1, 0)
 	settings.sitOutBans = settings.wait == Forever
-	for backoff := firstBackoff; ; backoff = min(2*backoff, longestBackoff) {
+	for backoff := firstBackoff; ; {
 		logged := settings
 		logged.onStatus = c.logStatus(ctx, name, settings.onStatus)
 		lease, err := c.acquire(ctx, name, &logged)
 		if err != nil {
 			return err
 		}
-		lost, err := lease.run(ctx, work)
-		if !lost {
+		again, err := lease.run(ctx, work)
+		if !again {
 			return err
+		}
+		settings.requestID = ""
+		if errors.Is(err, ErrHandover) {
+			c.logger.InfoContext(ctx, "the lease was handed over", "lease", name, "generation", lease.generation)
+			continue
 		}
 		lease.warn(ctx, "the lease was lost", err)
 		if time.Since(lease.granted) >= steadyTenure {
@@ -71,7 +80,7 @@ func (c *Client) lead(ctx context.Context, name string, work func(context.Contex
 		if !pause(ctx, jitter(backoff)) {
 			return ctx.Err()
 		}
-		settings.requestID = ""
+		backoff = min(2*backoff, longestBackoff)
 	}
 }
 
@@ -101,8 +110,9 @@ func (l *Lease) drop(ctx context.Context, err error) {
 	}
 }
 
-// run does the work of one tenure and releases it, even if work panics.
-func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (lost bool, err error) {
+// run does the work of one tenure and releases it, even if work panics. It reports
+// whether a loss or a handover cut the work short, and err then says which.
+func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (again bool, err error) {
 	defer l.releaseAfterWork(ctx)
 	// This is the first report only if work never returns.
 	defer l.Report(&leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_FAILED, Error: "the work panicked"})
@@ -111,17 +121,25 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	defer stopWork(nil)
 	l.mutex.Lock()
 	l.stopWork = stopWork
+	l.noteHandoverLocked()
 	cause := l.causeLocked()
 	l.mutex.Unlock()
-	err = ctx.Err()
+	err = workContext.Err()
 	if err == nil && cause == nil {
 		err = work(workContext, l)
 		cause = l.cause()
 	}
 	stop := context.Cause(ctx)
+	handedOver := stop == nil && l.askedToStop()
+	if handedOver {
+		stop = ErrHandover
+	}
 	l.Report(outcomeOf(err, cmp.Or(cause, stop), l.completed.Load()))
 
 	switch {
+	case handedOver && !l.completed.Load() && (cause == nil || errors.Is(cause, ErrReleased)):
+		l.drop(workContext, err)
+		return true, ErrHandover
 	case l.completed.Load() || errors.Is(cause, ErrReleased):
 		return false, err
 	case cause != nil:

@@ -33,6 +33,8 @@ type Lease struct {
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
 
+	// handover is closed, under the mutex, once a grant has asked the holder to stop.
+	handover chan struct{}
 	// progress is the time of the latest progress, counted from granted.
 	progress atomic.Int64
 	// These are set once the service has confirmed them.
@@ -67,6 +69,8 @@ func (c *Client) hold(ctx context.Context, held subject, first grant, settings *
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.grant = first
+	l.handover = make(chan struct{})
+	l.noteHandoverLocked()
 	l.expiry = time.AfterFunc(time.Until(first.deadline()), func() { _ = l.cause() })
 	l.renewal = time.AfterFunc(first.untilRenewal(), l.renew)
 	if settings.watchdog > 0 {

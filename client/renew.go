@@ -66,6 +66,7 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 			close(l.moved)
 			l.moved = nil
 		}
+		l.noteHandoverLocked()
 	}
 }
 

@@ -58,6 +58,8 @@ type script struct {
 	handlers   []func(call[any]) error
 	frozen     map[string]bool
 	generation int64
+	// asked is the generation that has a handover.
+	asked int64
 	// ttls has the TTL of each name's latest grant.
 	ttls map[string]time.Duration
 	// disabled is the operator's reason, while every lease is disabled.
@@ -177,8 +179,12 @@ func (s *script) grant(request any) any {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	lease := func(name string, generation int64) *leasedv1.Lease {
+		var handover *leasedv1.Handover
+		if generation == s.asked {
+			handover = &leasedv1.Handover{To: "another"}
+		}
 		return &leasedv1.Lease{
-			Name: name, Generation: generation,
+			Name: name, Generation: generation, Handover: handover,
 			RenewAfter: durationpb.New(wire.RenewAfter(s.ttls[name])), ValidFor: durationpb.New(wire.ValidFor(s.ttls[name])),
 		}
 	}

@@ -29,9 +29,9 @@ const (
 // and each worker holds a lease GROUP/workers/N. All workers must pass the same
 // count, and need the permissions read and hold on GROUP/*.
 //
-// The context given to work ends when the shard must move ([ErrReassigned]), when
-// it is lost, or when ctx ends. The shard is renewed until work returns, so the
-// next worker starts only after this one has drained. What work returns after
+// The context given to work ends when the shard must move ([ErrReassigned],
+// [ErrHandover]), when it is lost, or when ctx ends. The shard is renewed until work
+// returns, so the next worker starts only after this one has drained. What work returns after
 // its context has ended is only logged. An error before then drains every shard and
 // becomes Shard's result; nil keeps the shard, idle. Otherwise Shard returns
 // once ctx has ended and all work has returned.

@@ -41,6 +41,12 @@ func (h Handover) apply(c *Change) Outcome {
 	if place < 0 {
 		return Outcome{Refusal: &Refusal{Cause: CauseNoSuchWaiter, Holder: h.To}}
 	}
+	if tenure := c.State.Tenure; c.State.Phase == Held {
+		// Nobody could take up a slot's last try, once it had been stopped.
+		if refusal := (Acquire{Slot: tenure.Slot, JobKey: tenure.JobKey}).exhausted(c); refusal != nil {
+			return Outcome{Refusal: refusal}
+		}
+	}
 	waiter := c.State.Queue[place]
 	if place == 0 && h.alreadyAsked(&c.State, waiter) {
 		return Read{}.apply(c)

@@ -144,6 +144,19 @@ func TestAHandoverIsRecordedOnceAndRenewalsStayPlain(t *testing.T) {
 	}
 }
 
+func TestAHandoverUsesATryAndSkipsTheBackoff(t *testing.T) {
+	tonight := slot(-1, 2, time.Hour)
+	play(t, newWorld(),
+		step{try("a", tonight), "a1; held"},
+		step{try("b", tonight, wait), "queued; held b"},
+		step{try("c", tonight, wait), "queued; held b c"},
+		step{handTo("c"), "ok; held c b"},
+		step{Release{Generation: 1}, "ok; free c b"},
+		step{try("c", tonight, wait), "c2; held b"},
+		step{handTo("b"), "slot_exhausted; held b"},
+	)
+}
+
 // checkHandovers holds for any change. Queues are compared only if it is of one command.
 func checkHandovers(t *rapid.T, change *Change, commands []Command, outcomes []Outcome) {
 	state := &change.State

@@ -192,7 +192,8 @@ func (c *Change) endTry(tenure Tenure, completion *Job) {
 	open := &schedule.Open[place]
 	if completion != nil {
 		schedule.succeed(completion, open.Time, open.Next)
-	} else if tenure.Slot != nil && tenure.Slot.Backoff > 0 {
+	} else if tenure.Slot != nil && tenure.Slot.Backoff > 0 && tenure.StopRequest == nil {
+		// A try that was handed over gets no rest, which would turn the chosen waiter away.
 		open.RetryAt = c.Now.Add(tenure.Slot.rest(open.Tries))
 	}
 }
