@@ -25,7 +25,7 @@ func advice(request any) string {
 	switch request := request.(type) {
 	case *leasedv1.GetRequest, *leasedv1.ListRequest, *leasedv1.ListJobsRequest, *leasedv1.HistoryRequest, *leasedv1.CheckRequest:
 		return ""
-	case *leasedv1.AcquireSlotRequest:
+	case acquiring:
 		return advice(request.GetAcquire())
 	case interface{ GetRequestId() string }:
 		if request.GetRequestId() != "" {

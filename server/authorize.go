@@ -31,6 +31,7 @@ func needOf(method string) (needed need, listed bool) {
 	switch method {
 	case leasedv1.LeaseService_Acquire_FullMethodName,
 		leasedv1.LeaseService_AcquireSlot_FullMethodName,
+		leasedv1.LeaseService_AcquireSeat_FullMethodName,
 		leasedv1.LeaseService_Renew_FullMethodName,
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true
@@ -96,8 +97,11 @@ func bearer(header string) string {
 }
 
 type (
-	named    interface{ GetName() string }
-	prefixed interface{ GetPrefix() string }
+	named     interface{ GetName() string }
+	prefixed  interface{ GetPrefix() string }
+	acquiring interface {
+		GetAcquire() *leasedv1.AcquireRequest
+	}
 )
 
 // authorize says whether the context's caller may make the request. One with a
@@ -116,7 +120,7 @@ func authorize(ctx context.Context, method string, request any) error {
 		return nil
 	}
 
-	if wrapper, ok := request.(*leasedv1.AcquireSlotRequest); ok {
+	if wrapper, ok := request.(acquiring); ok {
 		request = wrapper.GetAcquire()
 	}
 	var name string

@@ -72,7 +72,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Handover": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
-		"AcquireSlot": "hold", "ListJobs": "read", "RetireJob": "admin",
+		"AcquireSlot": "hold", "AcquireSeat": "hold", "ListJobs": "read", "RetireJob": "admin",
 	}
 	accounts := []account{newAccount("nothing", "", ""), newAccount("other", "b/*", "read, hold, write, admin")}
 	for _, permission := range []string{"read", "hold", "write", "admin"} {

@@ -31,7 +31,7 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 func leaseMessage(name string, tenure *lease.Tenure) *leasedv1.Lease {
 	message := &leasedv1.Lease{
 		Name: name, Holder: tenure.Holder, Generation: tenure.Generation, Value: tenure.Value, JobKey: tenure.JobKey,
-		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try,
+		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try, Seat: tenure.Seat,
 		Ttl:        durationpb.New(tenure.TTL),
 		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.TTL)),
 		RenewAfter: durationpb.New(wire.RenewAfter(tenure.TTL)), ValidFor: durationpb.New(wire.ValidFor(tenure.TTL)),
@@ -74,6 +74,7 @@ func releaseOutcome(outcome *lease.Outcome) leasedv1.ReleaseOutcome {
 func stateMessage(state *lease.State) *leasedv1.LeaseState {
 	message := &leasedv1.LeaseState{
 		Name: state.Name, Disabled: state.Disabled, DisabledReason: state.DisabledReason, Previous: pastMessage(state.Name, &state.Tenure),
+		Seats: state.Seats,
 	}
 	if state.Phase == lease.Held {
 		message.Lease = leaseMessage(state.Name, &state.Tenure)
@@ -137,6 +138,8 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 		return slotError(refusal)
 	case lease.CauseNoSuchWaiter:
 		return wire.Errorf(wire.NoSuchWaiter, "%q is not waiting for the lease; nothing was changed", refusal.Holder).With("holder", refusal.Holder)
+	case lease.CauseSeatsDiffer, lease.CauseIsSeat, lease.CauseHasSeats:
+		return seatsError(refusal)
 	case lease.CauseNoJob:
 		return wire.NoJob()
 	case lease.CauseIDReused:
@@ -157,6 +160,8 @@ func heldError(refusal *lease.Refusal) *wire.Error {
 	case refusal.Generation != 0:
 		held = wire.Errorf(wire.LeaseHeld, "%q holds the lease, for another %v unless it renews", refusal.Holder, left).
 			With("holder", refusal.Holder).With("generation", refusal.Generation)
+	case refusal.Seats > 0:
+		held = wire.Errorf(wire.LeaseHeld, "all %d seats are taken, or promised to waiters", refusal.Seats).With("seats", refusal.Seats)
 	case left == 0 && refusal.Waiters > 0:
 		held = wire.Errorf(wire.LeaseHeld, "the lease is promised to a waiter")
 	default:

@@ -15,14 +15,14 @@ import (
 )
 
 func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {
-	granted, err := s.acquire(ctx, request, s.keepsJobs())
+	granted, err := s.acquire(ctx, request, s.keepsJobs(), 0)
 	if err != nil {
 		return nil, err
 	}
 	return &leasedv1.AcquireResponse{Lease: granted}, nil
 }
 
-func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest, keepSlot bool) (*leasedv1.Lease, error) {
+func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest, keepSlot bool, seats int32) (*leasedv1.Lease, error) {
 	slot, slotErr := parseSlot(request)
 	ttl, ttlErr := duration("ttl", request.GetTtl(), wire.DefaultTTL, wire.MinTTL, wire.MaxTTL)
 	wait, waitErr := duration("wait", request.GetWait(), 0, 0, math.MaxInt64)
@@ -38,7 +38,7 @@ func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest,
 	acquire := lease.Acquire{
 		Key:    lease.RequestKey(request.GetRequestId(), request.GetNonce()),
 		Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
-		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay,
+		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay, Seats: seats,
 	}
 	if keepSlot {
 		acquire.Slot = slot
@@ -52,6 +52,9 @@ func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest,
 	outcome, err := refused(s.leases.Acquire(ctx, request.GetName(), acquire, wait))
 	if err != nil {
 		return nil, err
+	}
+	if seats > 0 {
+		return leaseMessage(lease.SeatName(request.GetName(), outcome.Tenure.Seat), &outcome.Tenure), nil
 	}
 	return leaseMessage(request.GetName(), &outcome.Tenure), nil
 }
@@ -72,6 +75,10 @@ func acquireDigest(request *lease.Acquire) []byte {
 	fields = binary.BigEndian.AppendUint64(fields, uint64(request.LockDelay))
 	for _, text := range []string{request.Holder, request.JobKey, request.Value} {
 		fields = append(append(fields, 0), text...)
+	}
+	if request.Seats > 0 {
+		// No text has the byte 0xff.
+		fields = binary.BigEndian.AppendUint32(append(fields, 0xff), uint32(request.Seats))
 	}
 	sum := sha256.Sum256(fields)
 	return sum[:digestBytes]

@@ -22,7 +22,7 @@ const maxPageBytes = 3 << 20
 const pageEntryBytes = 2 * (wire.MaxValueBytes + 1<<10)
 
 func (s *service) Get(ctx context.Context, request *leasedv1.GetRequest) (*leasedv1.GetResponse, error) {
-	state, err := s.stateAfter(ctx, request.GetName(), lease.Read{})
+	state, err := s.stateAfter(ctx, request.GetName(), lease.ReadSeats{})
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,9 @@ func (s *service) stateAfter(ctx context.Context, name string, command lease.Com
 	if err != nil {
 		return nil, err
 	}
-	return timedStateMessage(outcome.State, outcome.TimeLeft), nil
+	message := timedStateMessage(outcome.State, outcome.TimeLeft)
+	message.SeatStates = seatMessages(outcome.Seats)
+	return message, nil
 }
 
 func (s *service) List(ctx context.Context, request *leasedv1.ListRequest) (*leasedv1.ListResponse, error) {
@@ -77,10 +79,14 @@ func (s *service) list(ctx context.Context, request listRequest, scan store.Scan
 	bytes := 0
 	scan.Prefix = request.GetPrefix()
 	scan.After = string(after)
-	parts := access.FromContext(ctx).Narrow(access.Read, scan.Selection)
+	caller := access.FromContext(ctx)
+	parts := caller.Narrow(access.Read, scan.Selection)
 	for state, err := range store.LeasesIn(ctx, s.store, at, scan, parts) {
 		if err != nil {
 			return nil, "", s.storeError(ctx, err)
+		}
+		if !caller.May(access.Read, state.Name) {
+			continue
 		}
 		if count := len(states); count == size || bytes > maxPageBytes {
 			// The token holds a name, so it must be one that the caller has seen.

@@ -58,8 +58,9 @@ type Command struct {
 	// count is the member of admitted that includes this call, until it has ended.
 	count     *int
 	waitTimer timer
-	// granted is the generation that an Acquire was answered with.
+	// granted is the generation that an Acquire was answered with, and seat is its seat, if any.
 	granted             int64
+	seat                int32
 	answered, abandoned bool
 }
 
@@ -126,6 +127,7 @@ func (m *Machine) answer(c *Command, outcome lease.Outcome, err error) {
 	}
 	c.answered = true
 	c.granted = outcome.Tenure.Generation
+	c.seat = outcome.Tenure.Seat
 	m.endCall(c)
 }
 

@@ -43,7 +43,7 @@ func (d CommandsDone) apply(m *Machine) {
 	for _, s := range g.shares {
 		switch {
 		case d.Err == nil:
-			m.commit(s)
+			m.commit(s, g.began)
 		case report.Trouble == batch.None:
 			m.fail(s, d.Err)
 		case len(g.shares) > 1:
@@ -91,9 +91,12 @@ func (g *CommandGroup) lackedRead(failure store.Failure) bool {
 }
 
 // commit answers a share's commands, and takes its new state into the mirror.
-func (m *Machine) commit(s *share) {
+func (m *Machine) commit(s *share, began time.Time) {
 	e := s.entry
 	change := s.change
+	for _, linked := range change.Linked {
+		m.learn(&linked.State, began)
+	}
 	before := e.state
 	parkedBefore := len(e.parked)
 	for i, c := range s.commands {

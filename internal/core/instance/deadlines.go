@@ -81,15 +81,20 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 		e.drainAt = m.now
 	}
 
-	waiter, _ := state.Offer()
-	offer := place{waiter.Key, waiter.Instance}
-	if offer != e.offer.seen {
-		e.offer = sighting[place]{offer, m.now}
-	}
-
+	m.noteOffer(e)
 	m.noteStopRequest(e)
 	m.noteVacancies(e)
 	m.noteSilentWaiters(e)
+}
+
+func (m *Machine) noteOffer(e *entry) {
+	var offer place
+	if waiter, offered := e.state.Offer(); offered && !m.takenSeats.full(&e.state) {
+		offer = place{waiter.Key, waiter.Instance}
+	}
+	if offer != e.offer.seen {
+		e.offer = sighting[place]{offer, m.now}
+	}
 }
 
 // noteVacancies times each vacant place from its own first sight, so that one does not wait for another's sweep.
@@ -184,7 +189,7 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	if len(e.vacancies) > 0 {
 		consider(sweep, e.vacancies[0].since.Add(vacancyTime+m.offset))
 	}
-	if e.state.Idle() {
+	if dispensable(&e.state) {
 		consider(evict, e.usedAt.Add(idleTime))
 	}
 	return next, later(at, e.notBefore)

@@ -55,7 +55,11 @@ type Machine struct {
 	// offset keeps instances from all acting on the same lease at the same moment.
 	offset time.Duration
 
-	entries map[string]*entry
+	entries    map[string]*entry
+	takenSeats takenSeats
+	// forgotAt is when the mirror last dropped a state because of a purge or a gap.
+	forgotAt time.Time
+
 	contact contact
 	timers  timers
 
@@ -78,14 +82,15 @@ type Machine struct {
 // New makes a machine that knows no lease and has not heard from the store.
 func New(config Config) *Machine {
 	return &Machine{
-		instance:  config.Instance,
-		offset:    time.Duration(config.Random.Int64N(int64(maxOffset))),
-		entries:   map[string]*entry{},
-		contact:   contact{peers: map[string]*peer{}},
-		commands:  newCommandEngine(config.Random),
-		writes:    newWriteEngine(config.Random),
-		writeTime: config.WriteTime,
-		copies:    copies{},
+		instance:   config.Instance,
+		offset:     time.Duration(config.Random.Int64N(int64(maxOffset))),
+		entries:    map[string]*entry{},
+		takenSeats: takenSeats{},
+		contact:    contact{peers: map[string]*peer{}},
+		commands:   newCommandEngine(config.Random),
+		writes:     newWriteEngine(config.Random),
+		writeTime:  config.WriteTime,
+		copies:     copies{},
 	}
 }
 

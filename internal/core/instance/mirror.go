@@ -64,7 +64,7 @@ func (n Notice) apply(m *Machine) {
 	case store.PeerHeartbeat:
 		m.hearPeer(n.Instance)
 	case store.Revised:
-		if e == nil && n.State.Idle() {
+		if e == nil && dispensable(&n.State) {
 			return
 		}
 		e = m.entry(n.State.Name)
@@ -111,12 +111,16 @@ func (m *Machine) observe(e *entry, state *lease.State) {
 		m.noteRevision(e, &previous)
 		m.wake(e, &previous)
 	}
+	if state.Grantable() != previous.Grantable() {
+		m.noteSeat(e)
+	}
 }
 
 // Gap says that the change stream has lost its place. A snapshot follows.
 type Gap struct{}
 
 func (Gap) apply(m *Machine) {
+	m.forgotAt = m.now
 	for _, e := range m.entriesWhere(func(*entry) bool { return true }) {
 		m.forget(e)
 	}
@@ -126,6 +130,7 @@ func (Gap) apply(m *Machine) {
 func (m *Machine) forget(e *entry) {
 	unknown := lease.Unused(e.name, 0)
 	e.streamed = 0
+	m.forgotAt = m.now
 	m.observe(e, &unknown)
 	m.arm(e)
 }

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"slices"
+	"time"
 
 	"github.com/leasedhq/leased/internal/core/batch"
 	"github.com/leasedhq/leased/internal/core/lease"
@@ -24,6 +25,9 @@ type CommandGroup struct {
 
 	batch  *batch.Group[*entry]
 	shares []*share
+	others others
+	// began is when the attempt did.
+	began time.Time
 	// A group first trusts the mirror and takes request ids to be new. These say
 	// that it has to read instead.
 	readLeases, readReceipts bool
@@ -47,6 +51,7 @@ type share struct {
 func (m *Machine) startCommands() {
 	for next := m.commands.Next(m.now); next != nil; next = m.commands.Next(m.now) {
 		g := &CommandGroup{Isolated: next.Isolated, batch: next}
+		g.others = others{machine: m, group: g}
 		for _, request := range next.Requests {
 			e := request.Value
 			e.entered = batch.Request[*entry]{}
@@ -62,6 +67,7 @@ func (m *Machine) attempt(g *CommandGroup) {
 	g.Leases = map[string]lease.State{}
 	g.Facts = map[string]lease.Facts{}
 	g.Changes = nil
+	g.began = m.now
 	for _, s := range g.shares {
 		s.version = s.entry.version
 		s.change = nil
@@ -88,6 +94,12 @@ func (p Plan) apply(m *Machine) {
 	g.Commands = 0
 	for _, s := range g.shares {
 		g.Changes = append(g.Changes, s.change)
+		for _, linked := range s.change.Linked {
+			// If another share changes the same lease, one swap fails, and the engine parts them.
+			if linked.Writes() {
+				g.Changes = append(g.Changes, linked)
+			}
+		}
 		g.Commands += len(s.commands)
 	}
 }
@@ -103,9 +115,7 @@ func (m *Machine) planShare(g *CommandGroup, s *share) {
 		state = e.state
 	}
 
-	s.change = lease.Begin(state, lease.Setting{
-		Now: m.now, Elapsed: e.elapsed(&state, m.now), Facts: g.Facts[e.name], ReadReceipts: g.readReceipts,
-	})
+	s.change = m.begin(g, e, state)
 	s.outcomes = s.outcomes[:0]
 	for _, c := range s.commands {
 		s.outcomes = append(s.outcomes, s.change.Apply(c.Rule))
@@ -117,16 +127,32 @@ func (m *Machine) planShare(g *CommandGroup, s *share) {
 	if !vouched {
 		g.NeededLeases = append(g.NeededLeases, e.name)
 	}
-	if s.change.Needs.Any() {
-		g.NeededFacts[e.name] = s.change.Needs
+	g.need(s.change)
+	s.planned = vouched && !s.change.Void()
+}
+
+// begin starts a change in a group. The entry may be nil.
+func (m *Machine) begin(g *CommandGroup, e *entry, state lease.State) *lease.Change {
+	return lease.Begin(state, lease.Setting{
+		Now: m.now, Elapsed: e.elapsed(&state, m.now), Facts: g.Facts[state.Name], ReadReceipts: g.readReceipts, Others: &g.others,
+	})
+}
+
+// need asks for what a change lacks. If two lack facts of one lease, the first asks again in the next round.
+func (g *CommandGroup) need(change *lease.Change) {
+	g.NeededLeases = append(g.NeededLeases, change.Unread...)
+	if change.Needs.Any() {
+		g.NeededFacts[change.State.Name] = change.Needs
 	}
-	s.planned = vouched && !s.change.Needs.Any()
+	for _, linked := range change.Linked {
+		g.need(linked)
+	}
 }
 
 // claimOffers gives the lease to a waiter of this instance in the commit that frees it.
 func (m *Machine) claimOffers(s *share) {
-	for !s.change.Needs.Any() {
-		offer, offered := s.change.State.Offer()
+	for !s.change.Void() && (s.change.State.Seats == 0 || len(s.commands) < maxShare) {
+		offer, offered := s.change.Offer()
 		if !offered || offer.Instance != m.instance {
 			return
 		}

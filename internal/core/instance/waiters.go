@@ -111,6 +111,9 @@ func (a AbandonCommand) apply(m *Machine) {
 func (m *Machine) handBack(e *entry, c *Command) {
 	request := c.acquire()
 	if request != nil && request.Digest == nil && c.granted != 0 {
+		if c.seat != 0 {
+			e = m.entry(lease.SeatName(e.name, c.seat))
+		}
 		m.enqueue(e, &Command{Rule: lease.Release{Generation: c.granted, By: "leased"}})
 	}
 }

@@ -23,6 +23,11 @@ type Acquire struct {
 	TTL, LockDelay                         time.Duration
 	// Slot, if set, needs a JobKey.
 	Slot *Slot
+	// Seats, if set, asks for any one of so many. It allows no JobKey and no nonce.
+	Seats int32
+
+	// seat is the one that is being granted.
+	seat int32
 }
 
 func (a Acquire) apply(c *Change) Outcome {
@@ -52,6 +57,8 @@ func (a Acquire) apply(c *Change) Outcome {
 	refusal := a.barred(c)
 	switch {
 	case refusal != nil:
+	case a.inTurn(c, place) && a.Seats > 0:
+		return a.takeSeat(c, place)
 	case a.inTurn(c, place):
 		c.dequeue(place)
 		return a.record(c, Outcome{Tenure: a.grant(c)})
@@ -71,9 +78,14 @@ func (a Acquire) replay(c *Change, receipt *Receipt) Outcome {
 		return Outcome{Refusal: &Refusal{Cause: CauseIDReused}}
 	case receipt.Refusal != nil:
 		return Outcome{Refusal: receipt.Refusal}
-	default:
+	case receipt.Seat == 0:
 		return Check{Generation: receipt.Generation}.apply(c)
 	}
+	seat := c.seat(receipt.Seat)
+	if seat == nil {
+		return Outcome{}
+	}
+	return Check{Generation: receipt.Generation}.apply(seat)
 }
 
 func (a Acquire) record(c *Change, outcome Outcome) Outcome {
@@ -97,12 +109,22 @@ func (a Acquire) barred(c *Change) *Refusal {
 		}
 		return &Refusal{Cause: CauseJobCompleted, Holder: job.Holder, Generation: job.Generation, At: job.CompletedAt}
 	}
+	if refusal := a.banned(c); refusal != nil {
+		return refusal
+	}
+	if refusal := a.seatsBarred(c); refusal != nil {
+		return refusal
+	}
+	return a.slotBarred(c)
+}
+
+func (a Acquire) banned(c *Change) *Refusal {
 	for _, ban := range c.State.BansAt(c.Now) {
 		if ban.Holder == a.Holder {
 			return &Refusal{Cause: CauseBanned, Holder: ban.Holder, Reason: ban.Reason, At: ban.Until}
 		}
 	}
-	return a.slotBarred(c)
+	return nil
 }
 
 func (a Acquire) inTurn(c *Change, place int) bool {
@@ -110,7 +132,7 @@ func (a Acquire) inTurn(c *Change, place int) bool {
 	if place >= 0 {
 		ahead = ahead[:place]
 	}
-	return c.State.Phase == Free && !c.State.Disabled && !slices.ContainsFunc(ahead, Waiter.Present)
+	return c.State.Grantable() && !slices.ContainsFunc(ahead, Waiter.Present)
 }
 
 func (a Acquire) grant(c *Change) Tenure {
@@ -119,11 +141,12 @@ func (a Acquire) grant(c *Change) Tenure {
 		c.Failovers = append(c.Failovers, state.Tenure)
 	}
 	state.Generation++
+	state.Seats = 0
 	state.Phase, state.Silence = Held, Silence{}
 	state.Tenure = Tenure{
 		Generation: state.Generation, Holder: a.Holder, Value: a.Value, JobKey: a.JobKey,
 		Principal: a.Principal, Peer: a.Peer, TTL: a.TTL, LockDelay: a.LockDelay,
-		AcquiredAt: c.Now, RenewedAt: c.Now,
+		AcquiredAt: c.Now, RenewedAt: c.Now, Seat: a.seat,
 	}
 	if a.Slot != nil {
 		state.Tenure.Slot = a.Slot
@@ -138,6 +161,7 @@ func (a Acquire) enqueue(c *Change, place int) Outcome {
 		if waiter := c.State.Queue[place]; !waiter.Present() || waiter.Instance != a.Instance {
 			waiter.Instance, waiter.LeftAt = a.Instance, 0
 			c.revise().Queue[place] = waiter
+			c.State.Seats = a.Seats
 		}
 		return Outcome{Queued: true}
 	}
@@ -155,6 +179,7 @@ func (a Acquire) enqueue(c *Change, place int) Outcome {
 		c.Unanswered = append(c.Unanswered, a.Key)
 	}
 	state := c.revise()
+	state.Seats = a.Seats
 	state.Queue = append(state.Queue, Waiter{Key: a.Key, Digest: a.Digest, Holder: a.Holder, Instance: a.Instance, Since: c.Now})
 	return Outcome{Queued: true}
 }
@@ -163,7 +188,7 @@ func (c *Change) unavailable() *Refusal {
 	if c.State.Disabled {
 		return &Refusal{Cause: CauseDisabled, Reason: c.State.DisabledReason}
 	}
-	refusal := &Refusal{Cause: CauseHeld, TimeLeft: c.timeLeft(), Waiters: c.State.Waiting()}
+	refusal := &Refusal{Cause: CauseHeld, TimeLeft: c.timeLeft(), Waiters: c.State.Waiting(), Seats: c.State.Seats}
 	if c.State.Phase == Held {
 		refusal.Holder, refusal.Generation = c.State.Tenure.Holder, c.State.Generation
 	}

@@ -25,7 +25,9 @@ type Outcome struct {
 	// State and TimeLeft answer Read, Disable, Enable and Handover.
 	State    *State
 	TimeLeft time.Duration
-	Refusal  *Refusal
+	// Seats answers ReadSeats.
+	Seats   []SeatState
+	Refusal *Refusal
 }
 
 // EventKind says what a watcher is told.
@@ -93,6 +95,11 @@ type Change struct {
 	// Needs lists the facts that the commands lacked. Unless it is empty the
 	// change is void: read them, and start again.
 	Needs Needs
+	// Unread are the other leases that they lacked, which voids it too.
+	Unread []string
+	// Linked are the changes of the other leases that they looked at. Those that write are stored with this one.
+	Linked []*Change
+	links  map[string]*Change
 
 	Setting
 }
@@ -107,6 +114,8 @@ type Setting struct {
 	// ReadReceipts makes every request id a need. Without it a request is taken
 	// to be new, and the store finds a replay when it saves the change.
 	ReadReceipts bool
+	// Others is needed only for seats, and for names like theirs.
+	Others Others
 }
 
 // Begin starts a change.

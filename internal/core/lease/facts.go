@@ -12,7 +12,9 @@ type Receipt struct {
 	Digest []byte
 	// Generation is the tenure that was granted, unless Refusal is set.
 	Generation int64
-	Refusal    *Refusal
+	// Seat is that tenure's, if it has one.
+	Seat    int32
+	Refusal *Refusal
 }
 
 // Job is a completed job key.
@@ -74,7 +76,9 @@ func (c *Change) receipt(requestID string, required bool) *Receipt {
 }
 
 func (c *Change) addReceipt(key string, digest []byte, outcome Outcome) {
-	c.Receipts = append(c.Receipts, Receipt{RequestID: key, Digest: digest, Generation: outcome.Tenure.Generation, Refusal: outcome.Refusal})
+	c.Receipts = append(c.Receipts, Receipt{
+		RequestID: key, Digest: digest, Generation: outcome.Tenure.Generation, Seat: outcome.Tenure.Seat, Refusal: outcome.Refusal,
+	})
 }
 
 func (c *Change) job(key string) *Job {

@@ -8,7 +8,8 @@ import (
 // maxBans bounds a lease's document. One ban more drops the oldest.
 const maxBans = 100
 
-// Revoke ends the current tenure or, if Generation is set, only that one.
+// Revoke ends the current tenure or, if Generation is set, only that one. A seat's holder is
+// banned from the whole name, or it would only move to another seat.
 type Revoke struct {
 	Generation int64
 	Reason, By string
@@ -19,6 +20,8 @@ type Revoke struct {
 func (r Revoke) apply(c *Change) Outcome {
 	named := r.Generation == 0 || r.Generation == c.State.Generation
 	switch {
+	case c.State.Seats > 0:
+		return Outcome{Refusal: &Refusal{Cause: CauseHasSeats, Seats: c.State.Seats}}
 	case named && c.State.Phase == Held:
 		c.end(Revoked, r.By, r.Reason)
 		c.State.Phase = Stopping
@@ -33,8 +36,10 @@ func (r Revoke) apply(c *Change) Outcome {
 	}
 	if r.Ban > 0 {
 		ban := Ban{Holder: c.State.Tenure.Holder, Reason: r.Reason, Until: c.Now.Add(r.Ban)}
-		c.ban(ban)
-		c.act(Action{Kind: ActionBan, By: r.By, Reason: r.Reason, Holder: ban.Holder, Until: ban.Until})
+		if owner := c.queueOwner(); owner != nil {
+			owner.ban(ban)
+			owner.act(Action{Kind: ActionBan, By: r.By, Reason: r.Reason, Holder: ban.Holder, Until: ban.Until})
+		}
 	}
 	return Outcome{Tenure: c.State.Tenure}
 }

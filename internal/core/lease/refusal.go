@@ -12,7 +12,7 @@ type Cause string
 
 // The causes, and the fields of Refusal that each one sets.
 const (
-	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters
+	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters, Seats
 	CauseLost         Cause = "lost"            // Generation, Highest, EndReason
 	CauseDisabled     Cause = "disabled"        // Reason
 	CauseBanned       Cause = "banned"          // Holder, Reason, At
@@ -22,6 +22,9 @@ const (
 	CauseExhausted    Cause = "slot_exhausted"  // Tries
 	CauseBackoff      Cause = "slot_backoff"    // Tries, TimeLeft
 	CauseNoSuchWaiter Cause = "no_such_waiter"  // Holder
+	CauseSeatsDiffer  Cause = "seats_differ"    // Seats
+	CauseIsSeat       Cause = "is_seat"         // Seats
+	CauseHasSeats     Cause = "has_seats"       // Seats
 	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
 	CauseIDReused     Cause = "id_reused"
@@ -50,6 +53,7 @@ type Refusal struct {
 	TimeLeft   time.Duration
 	Waiters    int
 	Tries      int32
+	Seats      int32
 
 	Message string
 	Details map[string]string

@@ -55,6 +55,8 @@ type State struct {
 	Tenure  Tenure
 	Silence Silence
 	Queue   []Waiter
+	// Seats is the number in force, or zero for a plain lease.
+	Seats int32
 
 	Disabled       bool
 	DisabledReason string
@@ -86,6 +88,8 @@ type Tenure struct {
 	// Slot is nil unless this is a try of one. Try counts them from 1.
 	Slot *Slot
 	Try  int32
+	// Seat is its number, if it was granted as a seat.
+	Seat int32
 	// StopRequest is nil unless an operator has asked for a handover.
 	StopRequest *StopRequest
 
@@ -164,7 +168,7 @@ func (s *State) Next() (Waiter, bool) {
 
 // Offer is the waiter that may claim the lease now.
 func (s *State) Offer() (Waiter, bool) {
-	if s.Phase != Free || s.Disabled {
+	if !s.Grantable() {
 		return Waiter{}, false
 	}
 	return s.Next()
@@ -221,7 +225,7 @@ func (s *State) After(other *State) bool {
 }
 
 // Purgeable reports whether the lease holds nothing that a purge must keep, and
-// has not changed since the cutoff.
+// has not changed since the cutoff. A purge must also keep a name while one of its seats is not Free.
 func (s *State) Purgeable(cutoff, now time.Time) bool {
 	return s.Idle() && !s.Disabled && s.Schedule == nil && len(s.BansAt(now)) == 0 && !s.ChangedAt.After(cutoff)
 }

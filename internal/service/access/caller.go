@@ -36,14 +36,14 @@ func Unrestricted(peer string) Caller { return Caller{Peer: peer, unrestricted: 
 // Known reports whether the service still accepts the caller's credential or certificate.
 func (c Caller) Known() bool { return c.unrestricted || c.principal() != nil }
 
-// May reports whether the caller has the permission on the lease.
+// May reports whether the caller has the permission on the lease or, for a seat, on its name.
 func (c Caller) May(permission Permission, name string) bool {
-	return c.unrestricted || slices.ContainsFunc(c.patterns(permission), func(p pattern) bool { return p.matches(name) })
+	return c.unrestricted || slices.ContainsFunc(c.patterns(permission), func(p pattern) bool { return p.matchesLease(name) })
 }
 
 // MayUnder reports whether the caller has the permission on any name with the prefix.
 func (c Caller) MayUnder(permission Permission, prefix string) bool {
-	return c.unrestricted || slices.ContainsFunc(c.patterns(permission), func(p pattern) bool { return p.overlaps(prefix) })
+	return c.unrestricted || slices.ContainsFunc(withSeats(c.patterns(permission)), func(p pattern) bool { return p.overlaps(prefix) })
 }
 
 func (c Caller) patterns(permission Permission) []pattern {

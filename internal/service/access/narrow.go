@@ -6,15 +6,28 @@ import (
 	"strings"
 
 	"github.com/leasedhq/leased/internal/store"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // Narrow returns the parts of a selection on which the caller has the permission.
-// They are in name order and do not overlap.
+// They are in name order and do not overlap. Where a name's seats lie, they take in any
+// other name that begins like a seat's, so each lease must still pass May.
 func (c Caller) Narrow(permission Permission, selection store.Selection) []store.Selection {
 	if c.unrestricted {
 		return []store.Selection{selection}
 	}
-	return narrow(c.patterns(permission), selection)
+	return narrow(withSeats(c.patterns(permission)), selection)
+}
+
+// withSeats adds to each exact name the prefix of its seats.
+func withSeats(patterns []pattern) []pattern {
+	all := slices.Clone(patterns)
+	for _, p := range patterns {
+		if !p.isPrefix {
+			all = append(all, pattern{text: p.text + wire.SeatMark, isPrefix: true})
+		}
+	}
+	return all
 }
 
 func narrow(allowed []pattern, selection store.Selection) []store.Selection {

@@ -31,6 +31,12 @@ func parsePattern(source string) (pattern, error) {
 	return pattern{text: text, isPrefix: isPrefix}, nil
 }
 
+// matchesLease is matches for a lease's name, which also covers its seats.
+func (p pattern) matchesLease(name string) bool {
+	owner, _ := wire.SplitSeat(name)
+	return p.matches(name) || p.matches(owner)
+}
+
 func (p pattern) matches(name string) bool {
 	return name == p.text || p.isPrefix && strings.HasPrefix(name, p.text)
 }

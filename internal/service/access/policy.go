@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // WritePolicy binds leases to the collections that they may write. Its zero
@@ -66,13 +68,19 @@ func (p WritePolicy) Check(lease, database, collection, ownDatabase string) erro
 		return err
 	}
 	for _, allowed := range p.bindings {
-		if allowed.leases.matches(lease) && allowed.database.matches(database) && allowed.collection.matches(collection) {
+		if allowed.leases.matchesLease(lease) && allowed.database.matches(database) && allowed.collection.matches(collection) {
 			return nil
 		}
 	}
 	namespace := database + "." + collection
 	return fmt.Errorf("the write policy does not let lease %q write to %q; start leased with --allow-write %q",
-		lease, namespace, lease+"="+namespace)
+		lease, namespace, suggestion(lease, namespace))
+}
+
+// suggestion is an entry that would allow a namespace. For a seat it covers them all.
+func suggestion(lease, namespace string) string {
+	name, _ := wire.SplitSeat(lease)
+	return name + "=" + namespace
 }
 
 func checkNamespace(database, collection string) error {

@@ -27,7 +27,7 @@ type Reach struct {
 
 // NewReach applies both policies to a lease. No policy opens ownDatabase or MongoDB's own namespaces.
 func NewReach(lease, ownDatabase string, writes WritePolicy, reads ReadPolicy) Reach {
-	readable := slices.DeleteFunc(slices.Concat(writes.bindings, reads.bindings), func(b binding) bool { return !b.leases.matches(lease) })
+	readable := slices.DeleteFunc(slices.Concat(writes.bindings, reads.bindings), func(b binding) bool { return !b.leases.matchesLease(lease) })
 	return Reach{lease: lease, ownDatabase: ownDatabase, writes: writes, readable: readable}
 }
 
@@ -45,7 +45,7 @@ func (r Reach) Read(database, collection string) error {
 	if slices.ContainsFunc(r.readable, func(b binding) bool { return b.database.matches(database) && b.collection.matches(collection) }) {
 		return nil
 	}
-	return fmt.Errorf("the policy does not let lease %q read %.300q; start leased with --allow-read %.600q", r.lease, namespace, r.lease+"="+namespace)
+	return fmt.Errorf("the policy does not let lease %q read %.300q; start leased with --allow-read %.600q", r.lease, namespace, suggestion(r.lease, namespace))
 }
 
 // Closed reports whether the database is the service's own, or MongoDB's.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/store"
 )
@@ -63,6 +64,8 @@ type snapshot struct {
 	at    store.Time
 	parts []store.Selection
 	begun bool
+	// seated says that the one name being watched has seats, which have been added to the parts.
+	seated bool
 	// after is the last name sent.
 	after string
 }
@@ -83,7 +86,7 @@ func (w *Watcher) startSnapshot(ctx context.Context, scope uint64) error {
 // the budget from one call to the next, so that a crowd's snapshots finish in turn.
 func (w *Watcher) readSnapshot(ctx context.Context) error {
 	// One lease is no more than the message that every watcher may have in hand.
-	if w.request.Selection.Name == "" {
+	if w.request.Selection.Name == "" || w.snapshot.seated {
 		if err := w.backlog.reserve(ctx, w.hub.budget); err != nil {
 			return err
 		}
@@ -96,7 +99,15 @@ func (w *Watcher) readSnapshot(ctx context.Context) error {
 		if err != nil {
 			return w.storeError(ctx, err)
 		}
+		if !watches(w.request.Selection, &state) {
+			continue
+		}
 		w.backlog.push(item{kind: snapshotLease, state: &state})
+		if state.Name == w.request.Selection.Name && state.Seats > 0 && !w.snapshot.seated {
+			w.snapshot.seated = true
+			w.snapshot.parts = []store.Selection{w.request.Selection, {Prefix: state.Name + lease.SeatMark}}
+			return nil
+		}
 		if w.backlog.full() {
 			return nil
 		}
@@ -135,7 +146,7 @@ func (w *Watcher) readMissed(ctx context.Context) (reached position) {
 	err := w.hub.store.Follow(ctx, start.time, func(notice *store.Notice) bool {
 		for _, next := range items(notice) {
 			reached = next.position
-			if next.state != nil && reached.after(start) && w.request.Selection.Matches(next.state.Name) {
+			if next.state != nil && reached.after(start) && watches(w.request.Selection, next.state) {
 				w.backlog.push(next)
 			}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/budget"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store"
@@ -142,9 +143,13 @@ func (h *Hub) publishEvent(event item) {
 		h.recent[0] = item{}
 		h.recent = h.recent[1:]
 	}
-	for _, key := range []string{event.state.Name, ""} {
+	keys := []string{event.state.Name, ""}
+	if owner, seat := lease.SplitSeat(event.state.Name); seat != 0 {
+		keys = append(keys, owner)
+	}
+	for _, key := range keys {
 		for s := range h.subscriptions[key] {
-			if s.selection.Matches(event.state.Name) {
+			if watches(s.selection, event.state) {
 				s.offer(&s.event, event.position)
 			}
 		}
@@ -227,7 +232,7 @@ func (h *Hub) take(s *subscription) (next item, dropped bool, err error) {
 // firstEvent finds a selection's first recent event after a position, or returns zero.
 func (h *Hub) firstEvent(selection store.Selection, after position) position {
 	for _, event := range h.recent[h.indexAfter(after):] {
-		if selection.Matches(event.state.Name) {
+		if watches(selection, event.state) {
 			return event.position
 		}
 	}

@@ -103,6 +103,7 @@ func stateFields(c *codec, s *lease.State) {
 		nested(c, "silence", &s.Silence, silenceFields)
 	}
 	list(c, "queue", &s.Queue, waiterFields)
+	number(c, "seats", &s.Seats)
 	flag(c, "disabled", &s.Disabled)
 	text(c, "disabled_reason", &s.DisabledReason)
 	list(c, "bans", &s.Bans, banFields)
@@ -139,6 +140,7 @@ func tenureFields(c *codec, t *lease.Tenure) {
 	}
 	optional(c, "slot", &t.Slot, slotFields)
 	number(c, "try", &t.Try)
+	number(c, "seat", &t.Seat)
 	optional(c, "handover", &t.StopRequest, stopRequestFields)
 	text(c, "end_reason", &t.EndReason)
 	date(c, "ended_at", &t.EndedAt)
@@ -247,6 +249,7 @@ func jobFields(c *codec, j *lease.Job) {
 func receiptFields(c *codec, r *store.Receipt) {
 	binary(c, "digest", &r.Digest)
 	number(c, "generation", &r.Generation)
+	number(c, "seat", &r.Seat)
 	binary(c, "response", &r.Response)
 	// An Acquire's refusal is stored as its facts, and a write's as its caller was told.
 	ofWrite := r.Refusal != nil && r.Refusal.Message != ""
@@ -269,6 +272,7 @@ func refusalFields(c *codec, r *lease.Refusal) {
 	number(c, "time_left", &r.TimeLeft)
 	number(c, "waiters", &r.Waiters)
 	number(c, "tries", &r.Tries)
+	number(c, "seats", &r.Seats)
 }
 
 func writeRefusalFields(c *codec, r *lease.Refusal) {

@@ -17,7 +17,14 @@ func (s *Store) Purge(ctx context.Context, selection store.Selection, idle time.
 		var names []string
 		var floor int64
 		for _, state := range states {
-			if state.Purgeable(now.Add(-idle), now) && allow(state.Name) {
+			if !state.Purgeable(now.Add(-idle), now) || !allow(state.Name) {
+				continue
+			}
+			seated, err := store.SeatsInUse(t, &state)
+			if err != nil {
+				return 0, err
+			}
+			if !seated {
 				// One above, so that even a new lease that is never granted sorts after the old one.
 				floor = max(floor, state.Generation+1)
 				names = append(names, state.Name)

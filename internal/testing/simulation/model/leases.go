@@ -185,7 +185,15 @@ func (s *Store) Purge(_ context.Context, selection store.Selection, idle time.Du
 			if !selection.Matches(name) {
 				continue
 			}
-			if state := t.lease(name); state != nil && state.Purgeable(now.Add(-idle), now) && allow(name) {
+			state := t.lease(name)
+			if state == nil || !state.Purgeable(now.Add(-idle), now) || !allow(name) {
+				continue
+			}
+			seated, err := store.SeatsInUse(t, state)
+			if err != nil {
+				return err
+			}
+			if !seated {
 				purged = append(purged, state)
 			}
 		}
