@@ -97,7 +97,8 @@ func (a *admission) receive(ctx context.Context, request proto.Message, decode f
 
 // take leaves out lease commands and reads, which are small unless they are invalid.
 func (a *admission) take(ctx context.Context, size int) (err error) {
-	if a.method == leasedv1.LeaseService_FencedWrite_FullMethodName || size > budget.SmallBytes {
+	writes := a.method == leasedv1.LeaseService_FencedWrite_FullMethodName || a.method == leasedv1.LeaseService_JointWrite_FullMethodName
+	if writes || size > budget.SmallBytes {
 		a.release, err = a.budget.TakeMessage(ctx, size)
 	}
 	return err

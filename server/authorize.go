@@ -36,6 +36,8 @@ func needOf(method string) (needed need, listed bool) {
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true
 	case leasedv1.LeaseService_FencedWrite_FullMethodName,
+		leasedv1.LeaseService_JointWrite_FullMethodName,
+		leasedv1.LeaseService_JointURI_FullMethodName,
 		leasedv1.LeaseService_FencedURI_FullMethodName:
 		return need{permission: access.Write}, true
 	case leasedv1.LeaseService_Watch_FullMethodName,
@@ -123,6 +125,12 @@ func authorize(ctx context.Context, method string, request any) error {
 	if wrapper, ok := request.(acquiring); ok {
 		request = wrapper.GetAcquire()
 	}
+	switch joint := request.(type) {
+	case *leasedv1.JointWriteRequest:
+		return authorizeJoint(caller, needed.permission, joint.GetWrite().GetName(), joint.GetAlso())
+	case *leasedv1.JointURIRequest:
+		return authorizeJoint(caller, needed.permission, joint.GetUri().GetName(), joint.GetAlso())
+	}
 	var name string
 	if request, ok := request.(named); ok {
 		name = request.GetName()
@@ -133,13 +141,29 @@ func authorize(ctx context.Context, method string, request any) error {
 		}
 		return notAllowed(caller, needed.permission, "any lease that starts with", request.GetPrefix())
 	}
-	if caller.May(needed.permission, name) {
+	return authorizeName(caller, needed.permission, name)
+}
+
+func authorizeJoint(caller access.Caller, permission access.Permission, name string, also []*leasedv1.TenureID) error {
+	if err := authorizeName(caller, permission, name); err != nil {
+		return err
+	}
+	for _, tenure := range also {
+		if err := authorizeName(caller, permission, tenure.GetName()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func authorizeName(caller access.Caller, permission access.Permission, name string) error {
+	if caller.May(permission, name) {
 		return nil
 	}
 	if err := wire.CheckName(name); err != nil {
 		return err
 	}
-	return notAllowed(caller, needed.permission, "lease", name)
+	return notAllowed(caller, permission, "lease", name)
 }
 
 func notAllowed(caller access.Caller, permission access.Permission, what, name string) error {

@@ -53,6 +53,10 @@ func requestsOf(t *testing.T, lease string, services ...string) map[string]proto
 			if field := input.Fields().ByName("acquire"); field != nil {
 				request.Set(field, protoreflect.ValueOfMessage((&leasedv1.AcquireRequest{Name: lease}).ProtoReflect()))
 			}
+			if field := input.Fields().ByName("also"); field != nil {
+				own := request.Mutable(input.Fields().ByNumber(1)).Message()
+				own.Set(own.Descriptor().Fields().ByName("name"), protoreflect.ValueOfString(lease))
+			}
 			for _, name := range []protoreflect.Name{"name", "prefix"} {
 				if field := input.Fields().ByName(name); field != nil {
 					request.Set(field, protoreflect.ValueOfString(lease))
@@ -70,6 +74,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 	// The API's reference, stated a second time on purpose. A new RPC fails until it is here.
 	documented := map[string]string{
 		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
+		"JointWrite": "write", "JointURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Handover": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
 		"AcquireSlot": "hold", "AcquireSeat": "hold", "ListJobs": "read", "RetireJob": "admin",

@@ -114,7 +114,7 @@ func alertedOn(method, outcome string) bool {
 		reasonOutcome(wire.Unauthenticated), reasonOutcome(wire.NotAllowed):
 		return true
 	default:
-		return method == "FencedWrite" && outcome == reasonOutcome(wire.StaleGeneration)
+		return (method == "FencedWrite" || method == "JointWrite") && outcome == reasonOutcome(wire.StaleGeneration)
 	}
 }
 

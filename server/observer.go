@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strconv"
@@ -47,6 +48,10 @@ func (o *observer) unary(ctx context.Context, request any, info *grpc.UnaryServe
 	case *leasedv1.FencedWriteRequest:
 		if err != nil {
 			o.logStaleWrite(ctx, request, err)
+		}
+	case *leasedv1.JointWriteRequest:
+		if err != nil {
+			o.logStaleWrite(ctx, request.GetWrite(), err)
 		}
 	case *leasedv1.RenewRequest:
 		if err == nil && o.logger.Enabled(ctx, slog.LevelDebug) {
@@ -103,8 +108,10 @@ func (o *observer) logStaleWrite(ctx context.Context, request *leasedv1.FencedWr
 	if refusal == nil || refusal.Reason != wire.StaleGeneration {
 		return
 	}
+	name := cmp.Or(refusal.Details["name"], request.GetName())
+	generation, _ := strconv.ParseInt(refusal.Details["generation"], 10, 64)
 	highest, _ := strconv.ParseInt(refusal.Details["highest_generation"], 10, 64)
-	o.logger.WarnContext(ctx, "stale write refused", append(callerFields(ctx), "lease", request.GetName(), "generation", request.GetGeneration(),
+	o.logger.WarnContext(ctx, "stale write refused", append(callerFields(ctx), "lease", name, "generation", generation,
 		"highest_generation", highest, "end_reason", strings.ToLower(refusal.Details["end_reason"]))...)
 }
 

@@ -3,12 +3,12 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
-	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway"
 	"github.com/leasedhq/leased/internal/service/gateway/plain"
@@ -33,31 +33,45 @@ func newGateways(config Config, listener net.Listener) (found gateways, err erro
 }
 
 func (s *service) FencedURI(ctx context.Context, request *leasedv1.FencedURIRequest) (*leasedv1.FencedURIResponse, error) {
-	if err := cmp.Or(checkTenure(request), checkURIDatabase(request.GetDatabase())); err != nil {
-		return nil, err
-	}
-	if s.store.Format() < store.Format2 {
-		return nil, wire.NeedsUpgrade("the gateway")
-	}
-	hosts, err := s.gatewayHosts(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := refused(s.leases.Do(ctx, request.GetName(), lease.Check{Generation: request.GetGeneration()})); err != nil {
-		return nil, err
-	}
-	key, err := s.store.TokenKey(ctx)
-	if err != nil {
-		return nil, s.storeError(ctx, err)
-	}
-	uri, err := gateway.URI{
-		Hosts: hosts, TLS: s.gateways.tls, Database: request.GetDatabase(), Caller: access.FromContext(ctx),
-		Tenure: gateway.Tenure{Name: request.GetName(), Generation: request.GetGeneration()},
-	}.Seal(key)
+	uri, err := s.uri(ctx, request, nil)
 	if err != nil {
 		return nil, err
 	}
 	return &leasedv1.FencedURIResponse{Uri: uri}, nil
+}
+
+// uri makes the connection string of a request's own tenure and any others.
+func (s *service) uri(ctx context.Context, request *leasedv1.FencedURIRequest, also []store.TenureID) (string, error) {
+	if err := cmp.Or(checkTenure(request), checkURIDatabase(request.GetDatabase())); err != nil {
+		return "", err
+	}
+	if s.store.Format() < store.Format2 {
+		return "", wire.NeedsUpgrade("the gateway")
+	}
+	hosts, err := s.gatewayHosts(ctx)
+	if err != nil {
+		return "", err
+	}
+	tenures := append([]store.TenureID{{Name: request.GetName(), Generation: request.GetGeneration()}}, also...)
+	lost, err := s.leases.Check(ctx, tenures)
+	if err != nil {
+		return "", err
+	}
+	if lost != nil {
+		refusal := refusalError(lost.Refusal)
+		if len(also) > 0 {
+			refusal.Message = fmt.Sprintf("lease %q: %s", lost.Name, refusal.Message)
+			refusal = refusal.With("name", lost.Name)
+		}
+		return "", refusal
+	}
+	key, err := s.store.TokenKey(ctx)
+	if err != nil {
+		return "", s.storeError(ctx, err)
+	}
+	return gateway.URI{
+		Hosts: hosts, TLS: s.gateways.tls, Database: request.GetDatabase(), Caller: access.FromContext(ctx), Tenures: tenures,
+	}.Seal(key)
 }
 
 func (s *service) gatewayHosts(ctx context.Context) ([]string, error) {

@@ -68,7 +68,7 @@ groups:
 
       - alert: LeasedStaleWrites
         expr: >-
-          sum by (job) (increase(leased_calls_total{method="FencedWrite", outcome="stale_generation"}[10m])) > 0
+          sum by (job) (increase(leased_calls_total{method=~"FencedWrite|JointWrite", outcome="stale_generation"}[10m])) > 0
           or sum by (job) (increase(leased_gateway_stale_writes_total[10m])) > 0
         labels: {severity: info}
         annotations:

@@ -8,8 +8,11 @@ import (
 
 // Write is one request's share of a data transaction.
 type Write struct {
+	// Name and Generation are its own tenure, to whose lease its receipt and Job belong.
 	Name       string
 	Generation int64
+	// Also are the tenures of other leases that fence it too, in name order.
+	Also       []TenureID
 	Statements []Statement
 	// Job, if set, is completed along with the statements.
 	Job *lease.Job

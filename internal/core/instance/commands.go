@@ -53,8 +53,8 @@ type Command struct {
 
 	// timed marks a command of the entry's timer.
 	timed bool
-	// write is the one for which this command opens the fence.
-	write *Write
+	// opening is that of the write for which this command opens a fence.
+	opening *opening
 	// count is the member of admitted that includes this call, until it has ended.
 	count     *int
 	waitTimer timer
@@ -120,8 +120,8 @@ func (c *Command) renews() bool {
 
 func (m *Machine) answer(c *Command, outcome lease.Outcome, err error) {
 	switch {
-	case c.write != nil:
-		m.fenceOpened(c.write, outcome, err)
+	case c.opening != nil:
+		m.fenceOpened(c.opening, c.Name, outcome, err)
 	case c.Caller != nil && !c.abandoned:
 		m.effects.Answers = append(m.effects.Answers, Answer{Caller: c.Caller, Outcome: outcome, Err: err})
 	}

@@ -125,7 +125,7 @@ func (d WritesDone) apply(m *Machine) {
 		}
 	case failure == store.Stale:
 		m.withdrawRefusals(g.Writes)
-	case failure == store.Fenced && oneTenure(g.Writes):
+	case failure == store.Fenced && sameTenures(g.Writes):
 		m.fenceMissing(g.Writes)
 	case failure == store.Conflict || failure == store.Replay:
 		report.Trouble = batch.Conflicted
@@ -166,12 +166,14 @@ func (m *Machine) withdrawRefusals(writes []*Write) {
 	m.retry(writes)
 }
 
-func oneTenure(writes []*Write) bool {
+func sameTenures(writes []*Write) bool {
 	first := writes[0]
-	return !slices.ContainsFunc(writes, func(w *Write) bool { return w.Name != first.Name || w.Generation != first.Generation })
+	return !slices.ContainsFunc(writes, func(w *Write) bool {
+		return w.Name != first.Name || w.Generation != first.Generation || !slices.Equal(w.Also, first.Also)
+	})
 }
 
-// fenceMissing asks the lease itself, since the mirror has not heard of the tenure's end.
+// fenceMissing asks the leases themselves, since the mirror has not heard of a tenure's end.
 func (m *Machine) fenceMissing(writes []*Write) {
 	for _, w := range writes {
 		w.fenceMisses++
@@ -183,7 +185,7 @@ func (m *Machine) fenceMissing(writes []*Write) {
 		case w.fenceMisses > maxFenceMisses:
 			m.answerWrite(w, Answer{Err: ErrNoFence})
 		default:
-			m.openFence(w)
+			m.openFences(w, slices.Collect(w.Tenures()))
 		}
 	}
 }

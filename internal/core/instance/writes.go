@@ -106,54 +106,35 @@ func (w *Write) apply(m *Machine) {
 	m.admit(w)
 }
 
-// admit queues a write, unless it must first wait for its fence.
+// admit queues a write, unless it must first wait for its fences.
 func (m *Machine) admit(w *Write) {
 	if !w.abandoned && m.mayRun(w) {
 		m.writes.Add(m.queued(w))
 	}
 }
 
-// mayRun reports whether the mirror sees a write's fence open. If not, it has arranged
-// for the write to be admitted again or answered. The mirror is a hint: the fence decides.
+// mayRun reports whether the mirror sees a write's fences open. If not, it has arranged
+// for the write to be admitted again or answered. The mirror is a hint: the fences decide.
 func (m *Machine) mayRun(w *Write) bool {
 	if w.Refusal != nil {
 		return true
 	}
-	e := m.entry(w.Name)
+	closed, draining := m.fencesOf(w)
 	switch {
-	case !e.state.Current(w.Generation) || !e.state.FenceOpen:
-		m.openFence(w)
-	case e.draining(m.now):
+	case len(closed) > 0:
+		m.openFences(w, closed)
+	case draining:
 		m.timers.set(&timer{fire: func() { m.admit(w) }}, m.now.Add(drainPause))
 	case !w.CompleteJob:
 		return true
-	case e.state.Tenure.JobKey == "":
+	case m.entry(w.Name).state.Tenure.JobKey == "":
 		m.answerWrite(w, Answer{Outcome: lease.Outcome{Refusal: &lease.Refusal{Cause: lease.CauseNoJob}}})
 	default:
-		job := e.state.Tenure.Job(m.now)
+		job := m.entry(w.Name).state.Tenure.Job(m.now)
 		w.Job = &job
 		return true
 	}
 	return false
-}
-
-func (m *Machine) openFence(w *Write) {
-	m.enqueue(m.entry(w.Name), &Command{Rule: lease.OpenFence{Generation: w.Generation}, write: w})
-}
-
-func (m *Machine) fenceOpened(w *Write, outcome lease.Outcome, err error) {
-	switch {
-	case w.abandoned:
-	case err != nil:
-		m.answerWrite(w, Answer{Err: err})
-	case outcome.Refusal == nil:
-		m.writes.Add(m.queued(w))
-	case w.RequestID == "":
-		m.answerWrite(w, Answer{Outcome: lease.Outcome{Refusal: outcome.Refusal.Stale()}})
-	default:
-		m.refuse(w, outcome.Refusal.Stale())
-		m.writes.Add(m.queued(w))
-	}
 }
 
 // refuse gives the write a new deadline, since it has yet to commit its receipt.

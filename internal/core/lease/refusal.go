@@ -72,6 +72,12 @@ func (r *Refusal) With(key string, value any) *Refusal {
 	return r
 }
 
+// Of says which of a write's several leases the refusal is about, and returns r.
+func (r *Refusal) Of(name string) *Refusal {
+	r.Message = fmt.Sprintf("lease %q: %s", name, r.Message)
+	return r.With("name", name)
+}
+
 // Stale turns a refusal for CauseLost into that of a write under the same generation.
 func (r *Refusal) Stale() *Refusal {
 	why := "is not current"

@@ -3,6 +3,7 @@ package access
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/leasedhq/leased/internal/wire"
@@ -58,9 +59,9 @@ func parseBinding(entry string) (binding, error) {
 	return parsed, checkNamespace(database, collection)
 }
 
-// Check says why the lease may not write to the collection, or returns nil.
+// Check says why none of the leases may write to the collection, or returns nil.
 // No policy opens ownDatabase or MongoDB's own namespaces.
-func (p WritePolicy) Check(lease, database, collection, ownDatabase string) error {
+func (p WritePolicy) Check(leases []string, database, collection, ownDatabase string) error {
 	if strings.EqualFold(database, ownDatabase) {
 		return fmt.Errorf("database %q is the service's own, and is never writable", database)
 	}
@@ -68,19 +69,31 @@ func (p WritePolicy) Check(lease, database, collection, ownDatabase string) erro
 		return err
 	}
 	for _, allowed := range p.bindings {
-		if allowed.leases.matchesLease(lease) && allowed.database.matches(database) && allowed.collection.matches(collection) {
+		if allowed.covers(leases) && allowed.database.matches(database) && allowed.collection.matches(collection) {
 			return nil
 		}
 	}
 	namespace := database + "." + collection
-	return fmt.Errorf("the write policy does not let lease %q write to %q; start leased with --allow-write %q",
-		lease, namespace, suggestion(lease, namespace))
+	return fmt.Errorf("the write policy does not let %s write to %q; start leased with --allow-write %q",
+		anyOf(leases), namespace, suggestion(leases[0], namespace))
 }
 
 // suggestion is an entry that would allow a namespace. For a seat it covers them all.
 func suggestion(lease, namespace string) string {
 	name, _ := wire.SplitSeat(lease)
 	return name + "=" + namespace
+}
+
+// covers reports whether the binding is for any of the leases.
+func (b binding) covers(leases []string) bool {
+	return slices.ContainsFunc(leases, b.leases.matchesLease)
+}
+
+func anyOf(leases []string) string {
+	if len(leases) == 1 {
+		return fmt.Sprintf("lease %q", leases[0])
+	}
+	return fmt.Sprintf("lease %q, or any that is held with it,", leases[0])
 }
 
 func checkNamespace(database, collection string) error {

@@ -47,7 +47,7 @@ func TestWritePolicyBindsLeasesToCollections(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Run(test.lease+"="+test.database+"."+test.collection, func(t *testing.T) {
-			wantError(t, policy.Check(test.lease, test.database, test.collection, "leased"), test.refusal)
+			wantError(t, policy.Check([]string{test.lease}, test.database, test.collection, "leased"), test.refusal)
 		})
 	}
 }

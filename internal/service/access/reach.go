@@ -18,22 +18,23 @@ func ParseReadPolicy(entries []string) (ReadPolicy, error) {
 	return ReadPolicy{bindings}, err
 }
 
-// Reach is what one lease may read and write.
+// Reach is what a URI may read and write: all that any of its leases may.
 type Reach struct {
-	lease, ownDatabase string
-	writes             WritePolicy
-	readable           []binding
+	leases      []string
+	ownDatabase string
+	writes      WritePolicy
+	readable    []binding
 }
 
-// NewReach applies both policies to a lease. No policy opens ownDatabase or MongoDB's own namespaces.
-func NewReach(lease, ownDatabase string, writes WritePolicy, reads ReadPolicy) Reach {
-	readable := slices.DeleteFunc(slices.Concat(writes.bindings, reads.bindings), func(b binding) bool { return !b.leases.matchesLease(lease) })
-	return Reach{lease: lease, ownDatabase: ownDatabase, writes: writes, readable: readable}
+// NewReach applies both policies to leases. No policy opens ownDatabase or MongoDB's own namespaces.
+func NewReach(leases []string, ownDatabase string, writes WritePolicy, reads ReadPolicy) Reach {
+	readable := slices.DeleteFunc(slices.Concat(writes.bindings, reads.bindings), func(b binding) bool { return !b.covers(leases) })
+	return Reach{leases: leases, ownDatabase: ownDatabase, writes: writes, readable: readable}
 }
 
 // Write says why the lease may not write to the collection, or returns nil.
 func (r Reach) Write(database, collection string) error {
-	return r.writes.Check(r.lease, database, collection, r.ownDatabase)
+	return r.writes.Check(r.leases, database, collection, r.ownDatabase)
 }
 
 // Read says why the lease may not read the collection, or returns nil.
@@ -45,7 +46,8 @@ func (r Reach) Read(database, collection string) error {
 	if slices.ContainsFunc(r.readable, func(b binding) bool { return b.database.matches(database) && b.collection.matches(collection) }) {
 		return nil
 	}
-	return fmt.Errorf("the policy does not let lease %q read %.300q; start leased with --allow-read %.600q", r.lease, namespace, suggestion(r.lease, namespace))
+	return fmt.Errorf("the policy does not let %s read %.300q; start leased with --allow-read %.600q",
+		anyOf(r.leases), namespace, suggestion(r.leases[0], namespace))
 }
 
 // Closed reports whether the database is the service's own, or MongoDB's.

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// smallBytes is the largest message before a login. A handshake or a login is a quarter of it at most.
+	// smallBytes is the largest message before a login. A login with the longest token just fits.
 	smallBytes = 8 << 10
 	// firstMessageTimeout covers the TLS handshake. Drivers speak as soon as they connect.
 	firstMessageTimeout = 10 * time.Second

@@ -73,7 +73,7 @@ func (g *Gateway) killCursors(ctx context.Context, r *request) (bson.Raw, error)
 	if _, beyond := ids.IndexErr(maxEntries); !ok || beyond == nil {
 		return nil, protocol.Errorf(protocol.TypeMismatch, "cursors must be an array of at most %d ids", maxEntries)
 	}
-	state := g.tenures.find(r.tenure)
+	state := g.states.find(r.tenures)
 	var closing []cursor
 	killed, unknown := []int64{}, []int64{}
 	for _, value := range protocol.Fields(ids) {

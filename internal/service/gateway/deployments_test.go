@@ -36,6 +36,8 @@ func TestTransactionsAreFencedAcrossShards(t *testing.T) {
 	t.Run("commits", func(t *testing.T) { checkTransactions(t, instance) })
 	t.Run("frozen leader", func(t *testing.T) { checkFrozenLeader(t, instance) })
 	t.Run("missing fence", func(t *testing.T) { checkMissingFence(t, instance) })
+	t.Run("joint end", func(t *testing.T) { checkJointEnd(t, instance) })
+	t.Run("missing joint fence", func(t *testing.T) { checkMissingJointFence(t, instance) })
 	t.Run("bad start", func(t *testing.T) { checkBadStart(t, instance) })
 	t.Run("failed lock", func(t *testing.T) { checkFailedLock(t, instance) })
 	t.Run("new collection", func(t *testing.T) {

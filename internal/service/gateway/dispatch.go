@@ -102,7 +102,7 @@ func (g *Gateway) failure(r *request, err error) *protocol.Error {
 type request struct {
 	command protocol.Command
 	verdict vet.Verdict
-	tenure  Tenure
+	tenures Tenures
 	reach   access.Reach
 
 	// session is zero if the command has none.
@@ -116,7 +116,7 @@ type request struct {
 
 // read vets the command, and reads its place in a session.
 func (r *request) read(login *login) (err error) {
-	r.tenure = login.tenure
+	r.tenures = login.tenures
 	r.reach = login.reach
 	if r.verdict, err = vet.Command(r.command, r.reach); err != nil {
 		return err
@@ -124,7 +124,7 @@ func (r *request) read(login *login) (err error) {
 	r.command.Name = r.verdict.Name
 	body := r.command.Body
 	if lsid := body.Lookup("lsid"); !lsid.IsZero() {
-		if r.session, err = r.tenure.session(lsid); err != nil {
+		if r.session, err = r.tenures.session(lsid); err != nil {
 			return err
 		}
 	}

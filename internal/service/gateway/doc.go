@@ -1,7 +1,7 @@
 // Package gateway speaks MongoDB's protocol, so that an unchanged program is fenced
 // by the connection string of a tenure. docs/gateway.md is its contract.
 //
-// A connection logs in with a token, which binds it to one [Tenure]. Each command
+// A connection logs in with a token, which binds it to its [Tenures]. Each command
 // is then parsed (protocol), checked against the allow-list and the policy (vet),
 // and takes one of three ways:
 //

@@ -52,7 +52,7 @@ type Gateway struct {
 	config   Config
 	upstream *upstream.Deployment
 	observer *observer
-	tenures  tenures
+	states   tenureStates
 	// idleSessions are ids for the reads that plain writes make.
 	idleSessions chan Session
 	// unread counts the bytes of replies that drivers are slow to take.
@@ -74,7 +74,7 @@ func Open(ctx context.Context, config Config) (*Gateway, error) {
 	}
 	return &Gateway{
 		config: config, upstream: deployment, observer: observer, unread: semaphore.NewWeighted(maxUnreadBytes),
-		tenures: tenures{states: map[Tenure]*tenureState{}}, idleSessions: make(chan Session, maxIdleSessions),
+		states: tenureStates{byKey: map[string]*tenureState{}}, idleSessions: make(chan Session, maxIdleSessions),
 	}, nil
 }
 
@@ -108,7 +108,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener, grace time.D
 	defer time.AfterFunc(grace, cutOff).Stop()
 	running.Wait()
 
-	for _, state := range g.tenures.all() {
+	for _, state := range g.states.all() {
 		g.closeCursors(working, state.cursors.takeIdle(0))
 	}
 }

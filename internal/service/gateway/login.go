@@ -2,7 +2,7 @@ package gateway
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -20,9 +20,9 @@ const sessionTimeout = 30 * time.Minute
 
 // login is what a token has proved about a connection.
 type login struct {
-	tenure Tenure
-	caller access.Caller
-	reach  access.Reach
+	tenures Tenures
+	caller  access.Caller
+	reach   access.Reach
 	// epoch is the store's at the time. A restore ends every login.
 	epoch int64
 }
@@ -78,10 +78,10 @@ func (c *connection) logIn(ctx context.Context, command protocol.Command) (bson.
 		return nil, protocol.Errorf(protocol.AuthenticationFailed, "%v", err)
 	}
 	proved := &login{
-		tenure: Tenure{Name: claims.Lease, Generation: claims.Generation},
-		caller: config.Gate.Resume(c.peer(), claims.Caller),
-		reach:  access.NewReach(claims.Lease, config.Database, config.WritePolicy, config.ReadPolicy),
-		epoch:  epoch,
+		tenures: claims.Tenures,
+		caller:  config.Gate.Resume(c.peer(), claims.Caller),
+		reach:   access.NewReach(store.Names(claims.Tenures), config.Database, config.WritePolicy, config.ReadPolicy),
+		epoch:   epoch,
 	}
 	if err := proved.check(epoch); err != nil {
 		return nil, protocol.Errorf(protocol.AuthenticationFailed, "%v", err)
@@ -95,8 +95,10 @@ func (l *login) check(epoch int64) error {
 	if epoch != l.epoch {
 		return token.ErrInvalid
 	}
-	if !l.caller.May(access.Write, l.tenure.Name) {
-		return errors.New("the credential that fetched this URI does not have the permission write on the lease")
+	for _, tenure := range l.tenures {
+		if !l.caller.May(access.Write, tenure.Name) {
+			return fmt.Errorf("the credential that fetched this URI does not have the permission write on the lease %q", tenure.Name)
+		}
 	}
 	return nil
 }

@@ -71,13 +71,13 @@ func (o *observer) start(ctx context.Context, r *request, peer func() string) (_
 		// A write with w: 0 has no other way to tell of either.
 		if outcome == "stale" && (r.verdict.Kind == vet.Write || r.verdict.Kind == vet.Finish) {
 			o.staleWrites.Add(ctx, 1)
-			o.warn("stale write refused", "lease", r.tenure.Name, "generation", r.tenure.Generation, "command", name, "peer", peer())
+			o.warn("stale write refused", "lease", r.tenures.own().Name, "generation", r.tenures.own().Generation, "command", name, "peer", peer())
 		} else if outcome == "refused" {
-			o.warn("the gateway refused a command", "lease", r.tenure.Name, "peer", peer(), "error", failure)
+			o.warn("the gateway refused a command", "lease", r.tenures.own().Name, "peer", peer(), "error", failure)
 		}
 		if span.IsRecording() {
 			span.SetName("leased.gateway/" + name)
-			span.SetAttributes(attribute.String("leased.name", r.tenure.Name), attribute.Int64("leased.generation", r.tenure.Generation),
+			span.SetAttributes(attribute.String("leased.name", r.tenures.own().Name), attribute.Int64("leased.generation", r.tenures.own().Generation),
 				attribute.Bool("leased.transaction", r.inTransaction), attribute.String("leased.outcome", outcome))
 			if outcome == "unavailable" {
 				span.SetStatus(codes.Error, failure.Code.Name)

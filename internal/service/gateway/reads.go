@@ -31,7 +31,7 @@ func (c *connection) greet(ctx context.Context, r *request) (bson.Raw, error) {
 
 // read passes on a command that is outside a transaction and changes nothing.
 func (g *Gateway) read(ctx context.Context, r *request) (bson.Raw, error) {
-	state, err := g.admit(ctx, r.tenure)
+	state, err := g.admit(ctx, r.tenures)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func (g *Gateway) learnTime(ctx context.Context, command protocol.Command, wante
 
 // define creates a collection or an index. That cannot be fenced, so a Check comes just before it.
 func (g *Gateway) define(ctx context.Context, r *request) (bson.Raw, error) {
-	if err := g.check(ctx, r.tenure); err != nil {
+	if err := g.check(ctx, r.tenures); err != nil {
 		return nil, err
 	}
 	var changes []protocol.Change

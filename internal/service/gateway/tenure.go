@@ -9,17 +9,34 @@ import (
 
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
+	"github.com/leasedhq/leased/internal/store"
 )
 
-// Tenure is what a URI is fenced by.
-type Tenure struct {
-	Name       string
-	Generation int64
+// Tenures are what a URI is fenced by: its own tenure, and then any others in name order.
+// The end of any one is the end of the URI.
+type Tenures []store.TenureID
+
+// own has the receipts of plain writes, and stands for them all in logs. It is zero before a login.
+func (t Tenures) own() store.TenureID {
+	if len(t) == 0 {
+		return store.TenureID{}
+	}
+	return t[0]
 }
 
-// Stale is the error for a command after the tenure's end. The reason is empty if it is
+// key is the same only for the same tenures, since a name holds no zero byte.
+func (t Tenures) key() []byte {
+	key := make([]byte, 0, 128)
+	for _, tenure := range t {
+		key = append(append(key, tenure.Name...), 0)
+		key = append(strconv.AppendInt(key, tenure.Generation, 10), 0)
+	}
+	return key
+}
+
+// Stale is the error for a command after a tenure's end. The reason is empty if it is
 // not known. partsRemain says that parts of the command had committed before the end.
-func (t Tenure) Stale(reason lease.EndReason, partsRemain bool) *protocol.Error {
+func Stale(ended store.TenureID, reason lease.EndReason, partsRemain bool) *protocol.Error {
 	why := "is not current"
 	if reason != "" {
 		why = "has ended (" + string(reason) + ")"
@@ -28,21 +45,20 @@ func (t Tenure) Stale(reason lease.EndReason, partsRemain bool) *protocol.Error 
 	if partsRemain {
 		effect = "the parts of this command that committed before the end remain, and the rest was not applied"
 	}
-	return protocol.Errorf(protocol.StaleGeneration, "generation %d of lease %q %s: %s", t.Generation, t.Name, why, effect)
+	return protocol.Errorf(protocol.StaleGeneration, "generation %d of lease %q %s: %s", ended.Generation, ended.Name, why, effect)
 }
 
 // Session is the id by which MongoDB knows one of a tenure's sessions. It is the same on every instance.
 type Session [16]byte
 
 // session maps a driver's lsid. Every instance of every release must map it alike.
-func (t Tenure) session(lsid bson.RawValue) (Session, error) {
+func (t Tenures) session(lsid bson.RawValue) (Session, error) {
 	document, _ := lsid.DocumentOK()
 	subtype, id, ok := document.Lookup("id").BinaryOK()
 	if _, beyond := document.IndexErr(1); !ok || subtype != bson.TypeBinaryUUID || len(id) != len(Session{}) || beyond == nil {
 		return Session{}, protocol.Errorf(protocol.BadValue, "a session must be a document with only a UUID in its id")
 	}
-	// A name holds no zero byte.
-	sum := sha256.Sum256(append([]byte(t.Name+"\x00"+strconv.FormatInt(t.Generation, 10)+"\x00"), id...))
+	sum := sha256.Sum256(append(t.key(), id...))
 	return Session(sum[:len(Session{})]), nil
 }
 

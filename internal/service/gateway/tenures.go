@@ -12,7 +12,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/core/instance"
+	"github.com/leasedhq/leased/internal/service/coordinator"
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/service/gateway/upstream"
 	"github.com/leasedhq/leased/internal/service/gateway/vet"
@@ -28,12 +29,12 @@ const (
 	maxTidying = 32
 )
 
-// tenureState is what this instance keeps for a tenure that it has found current.
+// tenureState is what this instance keeps for a URI's tenures, once it has found them current.
 type tenureState struct {
-	tenure Tenure
-	// granted is a cluster time after the grant, and so after every commit of earlier tenures.
+	tenures Tenures
+	// granted is a cluster time after every grant, and so after every commit of earlier tenures.
 	granted bson.Timestamp
-	// lasting ends with the tenure. Its cause is the error to give.
+	// lasting ends with any of the tenures. Its cause is the error to give.
 	lasting context.Context
 	end     context.CancelCauseFunc
 
@@ -47,7 +48,7 @@ type tenureState struct {
 	opening chan struct{}
 }
 
-// untilEnd returns a context that also ends with the tenure.
+// untilEnd returns a context that also ends with any of the tenures.
 func (s *tenureState) untilEnd(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	unlink := context.AfterFunc(s.lasting, func() { cancel(context.Cause(s.lasting)) })
@@ -57,48 +58,49 @@ func (s *tenureState) untilEnd(ctx context.Context) (_ context.Context, stop fun
 	}
 }
 
-type tenures struct {
-	mutex  sync.Mutex
-	states map[Tenure]*tenureState
+type tenureStates struct {
+	mutex sync.Mutex
+	byKey map[string]*tenureState
 }
 
-func (t *tenures) find(tenure Tenure) *tenureState {
+func (t *tenureStates) find(tenures Tenures) *tenureState {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	return t.states[tenure]
+	return t.byKey[string(tenures.key())]
 }
 
-// add returns the tenure's state, which is new unless another command has just added one.
-func (t *tenures) add(tenure Tenure, granted bson.Timestamp) *tenureState {
+// add returns the tenures' state, which is new unless another command has just added one.
+func (t *tenureStates) add(tenures Tenures, granted bson.Timestamp) *tenureState {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if t.states[tenure] == nil {
-		state := &tenureState{tenure: tenure, granted: granted, opening: make(chan struct{}, 1)}
+	key := string(tenures.key())
+	if t.byKey[key] == nil {
+		state := &tenureState{tenures: tenures, granted: granted, opening: make(chan struct{}, 1)}
 		state.lasting, state.end = context.WithCancelCause(context.Background())
-		t.states[tenure] = state
+		t.byKey[key] = state
 	}
-	return t.states[tenure]
+	return t.byKey[key]
 }
 
-func (t *tenures) remove(tenure Tenure) {
+func (t *tenureStates) remove(tenures Tenures) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	delete(t.states, tenure)
+	delete(t.byKey, string(tenures.key()))
 }
 
-func (t *tenures) all() []*tenureState {
+func (t *tenureStates) all() []*tenureState {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	return slices.Collect(maps.Values(t.states))
+	return slices.Collect(maps.Values(t.byKey))
 }
 
-// admit returns the state of a tenure that was current a moment ago, or else StaleGeneration.
-func (g *Gateway) admit(ctx context.Context, tenure Tenure) (*tenureState, error) {
-	state := g.tenures.find(tenure)
-	if state != nil && g.seemsCurrent(tenure) {
+// admit returns the state of tenures that were all current a moment ago, or else StaleGeneration.
+func (g *Gateway) admit(ctx context.Context, tenures Tenures) (*tenureState, error) {
+	state := g.states.find(tenures)
+	if state != nil && g.standing(tenures).Current {
 		return state, nil
 	}
-	if err := g.check(ctx, tenure); err != nil {
+	if err := g.check(ctx, tenures); err != nil {
 		return nil, err
 	}
 	if state != nil {
@@ -108,27 +110,34 @@ func (g *Gateway) admit(ctx context.Context, tenure Tenure) (*tenureState, error
 	if err != nil {
 		return nil, err
 	}
-	return g.tenures.add(tenure, timestamp(now)), nil
+	return g.states.add(tenures, timestamp(now)), nil
 }
 
 func timestamp(at store.Time) bson.Timestamp {
 	return bson.Timestamp{T: uint32(at >> 32), I: uint32(at)}
 }
 
-// seemsCurrent asks the mirror, which may lag.
-func (g *Gateway) seemsCurrent(tenure Tenure) bool {
-	return g.config.Leases.Standing(tenure.Name, tenure.Generation).Current
+// standing asks the mirror, which may lag. Current and FenceOpen are said of all the tenures, and Draining of any.
+func (g *Gateway) standing(tenures Tenures) instance.Standing {
+	all := instance.Standing{Current: true, FenceOpen: true}
+	for _, tenure := range tenures {
+		one := g.config.Leases.Standing(tenure.Name, tenure.Generation)
+		all.Current = all.Current && one.Current
+		all.FenceOpen = all.FenceOpen && one.FenceOpen
+		all.Draining = all.Draining || one.Draining
+	}
+	return all
 }
 
-// check returns StaleGeneration unless a commit shows the tenure to be current.
-func (g *Gateway) check(ctx context.Context, tenure Tenure) error {
-	return g.decide(ctx, tenure, lease.Check{Generation: tenure.Generation})
+// check returns StaleGeneration unless commits show every tenure to be current.
+func (g *Gateway) check(ctx context.Context, tenures Tenures) error {
+	return decide(ctx, tenures, g.config.Leases.Check)
 }
 
-func (g *Gateway) decide(ctx context.Context, tenure Tenure, rule lease.Command) error {
-	outcome, err := patiently(ctx, func(ctx context.Context) (lease.Outcome, error) { return g.config.Leases.Do(ctx, tenure.Name, rule) })
-	if err == nil && outcome.Refusal != nil {
-		return tenure.Stale(outcome.Refusal.EndReason, false)
+func decide(ctx context.Context, tenures Tenures, ask func(context.Context, []store.TenureID) (*coordinator.Lost, error)) error {
+	lost, err := patiently(ctx, func(ctx context.Context) (*coordinator.Lost, error) { return ask(ctx, tenures) })
+	if lost != nil {
+		return Stale(lost.TenureID, lost.Refusal.EndReason, false)
 	}
 	return err
 }
@@ -156,9 +165,9 @@ func (g *Gateway) tidy(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-often.C:
-			due = slices.DeleteFunc(g.tenures.all(), func(state *tenureState) bool { return g.seemsCurrent(state.tenure) })
+			due = slices.DeleteFunc(g.states.all(), func(state *tenureState) bool { return g.standing(state.tenures).Current })
 		case <-seldom.C:
-			due = g.tenures.all()
+			due = g.states.all()
 			step = g.dropIdle
 		}
 		var steps errgroup.Group
@@ -174,16 +183,20 @@ func (g *Gateway) tidy(ctx context.Context) {
 }
 
 func (g *Gateway) dropIfEnded(ctx context.Context, state *tenureState) {
-	if err := g.check(ctx, state.tenure); isStale(err) {
-		g.tenures.remove(state.tenure)
+	if err := g.check(ctx, state.tenures); isStale(err) {
+		g.states.remove(state.tenures)
 		state.end(err)
 		g.closeCursors(ctx, state.cursors.takeIdle(0))
+		// The end has deleted only its own tenure's documents, and another tenure may last for months.
+		if len(state.tenures) > 1 {
+			g.closeFences(ctx, state.tenures, state.fences.takeIdle(0))
+		}
 	}
 }
 
 func (g *Gateway) dropIdle(ctx context.Context, state *tenureState) {
 	g.closeCursors(ctx, state.cursors.takeIdle(sessionTimeout))
-	g.closeFences(ctx, state.tenure, state.fences.takeIdle(sessionTimeout))
+	g.closeFences(ctx, state.tenures, state.fences.takeIdle(sessionTimeout))
 	state.locked.takeIdle(idleInterval)
 	state.collections.takeIdle(0)
 }

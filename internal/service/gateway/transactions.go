@@ -22,9 +22,9 @@ var errCommitKilled = errors.New("the commit was interrupted")
 func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
 	if r.startsTransaction {
 		// A busy holder could otherwise keep some fence locked for ever.
-		g.awaitEnding(ctx, r.tenure)
+		g.awaitEnding(ctx, r.tenures)
 	}
-	state, err := g.admit(ctx, r.tenure)
+	state, err := g.admit(ctx, r.tenures)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (g *Gateway) transact(ctx context.Context, r *request) (bson.Raw, error) {
 	if err != nil {
 		return nil, err
 	}
-	return g.explainAbort(ctx, r.tenure, document)
+	return g.explainAbort(ctx, r.tenures, document)
 }
 
 func (g *Gateway) statement(ctx context.Context, r *request, state *tenureState, changes []protocol.Change) (bson.Raw, error) {
@@ -89,7 +89,7 @@ func (g *Gateway) lockFence(ctx context.Context, r *request, state *tenureState,
 	for _, name := range []string{"txnNumber", "autocommit", "$clusterTime", "maxTimeMS", "apiVersion", "apiStrict", "apiDeprecationErrors"} {
 		changes = append(changes, protocol.Set(name, r.command.Body.Lookup(name)))
 	}
-	lock := g.config.Store.LockSessionFence(r.tenure.storedFence(r.session))
+	lock := g.config.Store.LockSessionFence(r.tenures.storedFence(r.session))
 	reply, err := g.upstream.Run(ctx, r.transactionRoute(), protocol.Command{Body: protocol.Rewrite(lock, changes...)})
 	if err != nil {
 		return err
@@ -100,15 +100,15 @@ func (g *Gateway) lockFence(ctx context.Context, r *request, state *tenureState,
 		failure = protocol.Failure(report)
 	}
 	if failure != nil && failure.Code.Number != protocol.ImmutableField.Number {
-		return g.staleOr(ctx, r.tenure, failure)
+		return g.staleOr(ctx, r.tenures, failure)
 	}
-	if locked, _ := reply.Document.Lookup("nModified").AsInt64OK(); locked == 1 {
+	if locked, _ := reply.Document.Lookup("nModified").AsInt64OK(); locked == int64(len(r.tenures)) {
 		state.locked.put(r.session, r.txnNumber)
 		return nil
 	}
-	// The fence is gone, and MongoDB has aborted. If the tenure lasts, another instance closed it as unused.
+	// The fence is gone, and MongoDB has aborted. If the tenures last, another instance closed it as unused.
 	state.fences.take(r.session)
-	return g.staleOr(ctx, r.tenure, protocol.Errorf(protocol.NoSuchTransaction,
+	return g.staleOr(ctx, r.tenures, protocol.Errorf(protocol.NoSuchTransaction,
 		"the leased gateway could not lock this session's fence: run the transaction again").Labelled(protocol.TransientTransaction))
 }
 
@@ -130,7 +130,7 @@ func (g *Gateway) finishTransaction(ctx context.Context, r *request) (bson.Raw, 
 	if err != nil {
 		return nil, err
 	}
-	return g.explainAbort(ctx, r.tenure, reply)
+	return g.explainAbort(ctx, r.tenures, reply)
 }
 
 func interrupted(reply bson.Raw) bool {
@@ -139,32 +139,32 @@ func interrupted(reply bson.Raw) bool {
 	return own == protocol.Interrupted.Number || waiting == protocol.Interrupted.Number
 }
 
-// explainAbort turns a reply that says that the transaction was aborted into StaleGeneration, if the tenure has ended.
-func (g *Gateway) explainAbort(ctx context.Context, tenure Tenure, reply bson.Raw) (bson.Raw, error) {
+// explainAbort turns a reply that says that the transaction was aborted into StaleGeneration, if a tenure has ended.
+func (g *Gateway) explainAbort(ctx context.Context, tenures Tenures, reply bson.Raw) (bson.Raw, error) {
 	failure := protocol.Failure(reply)
 	// With a writeConcernError, the abort itself could be rolled back.
 	if failure == nil || !reply.Lookup("writeConcernError").IsZero() {
 		return reply, nil
 	}
 	if failure.Code == protocol.NoSuchTransaction || failure.Code == protocol.Interrupted {
-		return reply, g.staleOr(ctx, tenure, nil)
+		return reply, g.staleOr(ctx, tenures, nil)
 	}
 	return reply, nil
 }
 
-// staleOr returns StaleGeneration if the tenure has ended or is about to, and otherwise the other error.
-func (g *Gateway) staleOr(ctx context.Context, tenure Tenure, other error) error {
-	g.awaitEnding(ctx, tenure)
-	if err := g.check(ctx, tenure); isStale(err) {
+// staleOr returns StaleGeneration if a tenure has ended or is about to, and otherwise the other error.
+func (g *Gateway) staleOr(ctx context.Context, tenures Tenures, other error) error {
+	g.awaitEnding(ctx, tenures)
+	if err := g.check(ctx, tenures); isStale(err) {
 		return err
 	}
 	return other
 }
 
-// awaitEnding waits while an instance is trying to end the tenure.
-func (g *Gateway) awaitEnding(ctx context.Context, tenure Tenure) {
+// awaitEnding waits while an instance is trying to end any of the tenures.
+func (g *Gateway) awaitEnding(ctx context.Context, tenures Tenures) {
 	for start := time.Now(); ctx.Err() == nil && time.Since(start) < upstream.Patience; time.Sleep(endingPause) {
-		if !g.config.Leases.Standing(tenure.Name, tenure.Generation).Draining {
+		if !g.standing(tenures).Draining {
 			return
 		}
 	}

@@ -11,26 +11,35 @@ import (
 
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway/token"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // uriUser is the user in every URI. Only the password says anything.
 const uriUser = "leased"
 
-// URI describes the connection string of a tenure.
+// maxTokenBytes leaves room in a login's message for the command's other fields. The
+// longest names take 6.4 KiB of it.
+const maxTokenBytes = smallBytes - 512
+
+// URI describes the connection string of one or more tenures.
 type URI struct {
 	Hosts []string
 	TLS   bool
 	// Database is the driver's default, and may be empty.
 	Database string
-	Tenure   Tenure
+	Tenures  Tenures
 	Caller   access.Caller
 }
 
 // Seal returns the connection string, with a token for its password.
 func (u URI) Seal(key []byte) (string, error) {
-	password, err := token.Seal(key, token.Claims{Lease: u.Tenure.Name, Generation: u.Tenure.Generation, Caller: u.Caller.Reference()})
+	password, err := token.Seal(key, token.Claims{Tenures: u.Tenures, Caller: u.Caller.Reference()})
 	if err != nil {
 		return "", err
+	}
+	if len(password) > maxTokenBytes {
+		return "", wire.InvalidField("also", "and the caller's identity make a password of %d bytes, and a login has room for %d: use fewer or shorter names",
+			len(password), maxTokenBytes)
 	}
 	// Without authSource, some drivers would log in to the URI's database and others to $external.
 	options := url.Values{"authMechanism": {"PLAIN"}, "authSource": {"$external"}}

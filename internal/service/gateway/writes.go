@@ -13,8 +13,8 @@ import (
 
 // Writes runs the writes that are outside users' transactions.
 type Writes interface {
-	// Write fences and applies a command, and returns its reply. The tenure may have
-	// ended: a retry then gets its first answer, and anything else [Tenure.Stale].
+	// Write fences and applies a command, and returns its reply. A tenure may have
+	// ended: a retry then gets its first answer, and anything else [Stale].
 	//
 	// A [*protocol.Error] is sent as it is. Any other error is sent as an unknown
 	// outcome, labelled RetryableWriteError if the write is Retryable.
@@ -25,7 +25,7 @@ type Writes interface {
 // in $merge. It has passed the allow-list and the policy, and is sound BSON. The types
 // and values of its options are as the driver sent them.
 type Write struct {
-	Tenure Tenure
+	Tenures Tenures
 	// Command has its usual spelling in Name. Its Body still has lsid, writeConcern and
 	// the like. Its bytes are not reused.
 	Command protocol.Command
@@ -47,17 +47,17 @@ type Upstream interface {
 }
 
 func (g *Gateway) write(ctx context.Context, r *request) (bson.Raw, error) {
-	source := &writeUpstream{gateway: g, tenure: r.tenure}
+	source := &writeUpstream{gateway: g, tenures: r.tenures}
 	defer source.close()
 	return g.config.Writes.Write(ctx, Write{
-		Tenure: r.tenure, Command: r.command, Retryable: r.numbered, Session: r.session, TxnNumber: r.txnNumber, Upstream: source,
+		Tenures: r.tenures, Command: r.command, Retryable: r.numbered, Session: r.session, TxnNumber: r.txnNumber, Upstream: source,
 	})
 }
 
 // writeUpstream is for one goroutine at a time.
 type writeUpstream struct {
 	gateway *Gateway
-	tenure  Tenure
+	tenures Tenures
 	// session is drawn on first use. Most writes read nothing.
 	session Session
 }
@@ -69,7 +69,7 @@ func (w *writeUpstream) Run(ctx context.Context, database string, body bson.Raw)
 	}
 	command := protocol.NewCommand(database, body).With(protocol.Set("lsid", w.session.lsid()))
 	if slices.Contains([]string{"find", "aggregate", "count", "distinct"}, command.Name) {
-		state, err := g.admit(ctx, w.tenure)
+		state, err := g.admit(ctx, w.tenures)
 		if err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 // digestBytes keeps receipts small. A digest is only ever compared with the one
@@ -12,17 +13,23 @@ import (
 const digestBytes = 16
 
 // Digest tells a replay of a request from another request with the same id. It
-// covers the generation, complete_job and the operations as they were sent.
+// covers the generation, complete_job, the operations as they were sent, and the
+// other tenures of a joint write, which must be in name order.
 //
 // Receipts store it, and instances of different releases compare it, so its input
 // is spelled out here: protobuf's encoding is not stable. A field that is added
 // to the API must leave the digest of requests without it unchanged.
-func Digest(request *leasedv1.FencedWriteRequest) []byte {
+func Digest(request *leasedv1.FencedWriteRequest, also ...store.TenureID) []byte {
 	hash := sha256.New()
 	input := make(digestInput, 0, 512).number(request.GetGeneration()).flag(request.GetCompleteJob())
 	hash.Write(input)
 	for _, operation := range request.GetOperations() {
 		input = input[:0].operation(operation)
+		hash.Write(input)
+	}
+	for _, tenure := range also {
+		// An operation begins with a length, which is never negative.
+		input = input[:0].number(-1).text(tenure.Name).number(tenure.Generation)
 		hash.Write(input)
 	}
 	return hash.Sum(nil)[:digestBytes]

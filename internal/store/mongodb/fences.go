@@ -44,17 +44,14 @@ func (s *Store) closeFence(name string, generation int64) store.Statement {
 // lockFences is one statement for all the tenures, because MongoDB spends far more on
 // a statement than on a document. It also returns how many documents that must match.
 func (s *Store) lockFences(writes []store.Write, part int) (store.Statement, int64) {
-	type tenure struct {
-		name       string
-		generation int64
-	}
-	seen := map[tenure]bool{}
+	seen := map[store.TenureID]bool{}
 	var ids []string
 	for i := range writes {
-		next := tenure{writes[i].Name, writes[i].Generation}
-		if !seen[next] {
-			seen[next] = true
-			ids = append(ids, fenceKey(next.name, next.generation, part))
+		for tenure := range writes[i].Tenures() {
+			if !seen[tenure] {
+				seen[tenure] = true
+				ids = append(ids, fenceKey(tenure.Name, tenure.Generation, part))
+			}
 		}
 	}
 	// MongoDB takes no lock for an update that changes nothing.
@@ -76,8 +73,8 @@ func (t *transaction) Apply(writes []store.Write, fencePart int) ([][]store.Resu
 			statements = append(statements, t.store.putJob(writes[i].Name, *job))
 		}
 	}
-	if fences == 1 {
-		t.comment = writeComment(writes[0].Name)
+	if names := store.CommonLeases(writes); len(names) > 0 {
+		t.comment = writeComment(names)
 	}
 
 	results, err := limitUpsertedIDs(t.runEach(statements))

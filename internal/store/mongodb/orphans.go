@@ -3,6 +3,7 @@ package mongodb
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,7 +29,11 @@ type orphans struct {
 	wanted chan struct{}
 }
 
-func writeComment(name string) string { return "leased: write under " + name }
+// commentPrefix begins the comment of a write that the end of a tenure may kill. Instances
+// of different releases read each other's.
+const commentPrefix = "leased: write under "
+
+func writeComment(names []string) string { return commentPrefix + strings.Join(names, separator) }
 
 // Unblock implements store.Store.
 func (s *Store) Unblock(ending string) {
@@ -87,14 +92,18 @@ func (o openTransaction) idle() bool {
 	return !o.Active && o.Transaction.Prepared == nil && o.Transaction.Idle >= store.OrphanAge.Microseconds()
 }
 
+// writesUnder reports whether it is running a write under any of the leases.
+func (o openTransaction) writesUnder(leases map[string]bool) bool {
+	names, marked := strings.CutPrefix(o.Comment, commentPrefix)
+	return o.Active && marked && slices.ContainsFunc(strings.Split(names, separator), func(name string) bool { return leases[name] })
+}
+
 // killOrphans spares a running commit, which has no comment, and a write that is
 // merely slow. Killing the wrong one would cost a retry, never safety.
 func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 	ctx, cancel := context.WithTimeout(ctx, store.AttemptTimeout)
 	defer cancel()
-	comments := map[string]bool{}
 	for name := range ending {
-		comments[writeComment(name)] = true
 		if err := s.killEndingSessions(ctx, name); err != nil {
 			return err
 		}
@@ -103,7 +112,7 @@ func (s *Store) killOrphans(ctx context.Context, ending map[string]bool) error {
 	if err != nil {
 		return err
 	}
-	err = s.kill(ctx, earlier, func(open openTransaction) bool { return open.Active && comments[open.Comment] })
+	err = s.kill(ctx, earlier, func(open openTransaction) bool { return open.writesUnder(ending) })
 	if err != nil || !slices.ContainsFunc(earlier, openTransaction.idle) {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"math/rand/v2"
+	"slices"
+	"strconv"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,25 +20,27 @@ import (
 // sessionMark begins the last part of a session fence's _id. It sorts after the digits of the tenure's own.
 const sessionMark = "s"
 
-// ErrFenceClosed says that the tenure has no fence: it has ended, or has yet to open one.
+// closingKeys keeps a command that closes fences far below MongoDB's limit, however long the names.
+const closingKeys = 4096
+
+// ErrFenceClosed says that a tenure has no fence: it has ended, or has yet to open one.
 var ErrFenceClosed = errors.New("the tenure's fence is closed")
 
-// SessionFence names the document that the transactions of one of the gateway's sessions
-// lock. It is part of its tenure's fence, and is deleted with it.
+// SessionFence names the documents that the transactions of one of the gateway's sessions
+// lock, one for each tenure. Each is part of its tenure's fence, and is deleted with it.
 type SessionFence struct {
-	Name       string
-	Generation int64
+	Tenures []store.TenureID
 	// Session is the id by which MongoDB knows the session.
 	Session [16]byte
 }
 
-func (f SessionFence) key() string {
-	return fencePrefix(f.Name, f.Generation) + sessionMark + hex.EncodeToString(f.Session[:])
+func (f SessionFence) key(tenure store.TenureID) string {
+	return fencePrefix(tenure.Name, tenure.Generation) + sessionMark + hex.EncodeToString(f.Session[:])
 }
 
 // OpenSessionFence stores the fence unless it exists, and returns a time at which it does.
 //
-// It locks one part of the tenure's fence in the same transaction. So an ending either
+// It locks one part of each tenure's fence in the same transaction. So an ending either
 // begins later and sees the new document, or conflicts.
 func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store.Time, error) {
 	fences := s.own.Collection(fencesCollection)
@@ -45,16 +49,22 @@ func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store
 	err := s.transactPatiently(ctx, func(t *transaction) error {
 		// Each try draws again, since a slow write may have one part locked.
 		part := rand.N(store.FenceParts)
-		locked, err := fences.UpdateByID(t.ctx, fenceKey(fence.Name, fence.Generation, part), bson.M{"$inc": bson.M{locksField: int64(1)}})
+		var parts []string
+		var upserts []mongo.WriteModel
+		for _, tenure := range fence.Tenures {
+			parts = append(parts, fenceKey(tenure.Name, tenure.Generation, part))
+			upserts = append(upserts, mongo.NewUpdateOneModel().SetUpsert(true).SetFilter(bson.M{"_id": fence.key(tenure)}).
+				SetUpdate(bson.M{"$setOnInsert": bson.M{"generation": tenure.Generation, locksField: int64(0)}}))
+		}
+		locked, err := fences.UpdateMany(t.ctx, byIDs(parts).done(), bson.M{"$inc": bson.M{locksField: int64(1)}})
 		if err != nil {
 			return err
 		}
-		if locked.MatchedCount != 1 {
+		if locked.MatchedCount != int64(len(parts)) {
 			return ErrFenceClosed
 		}
 		session = mongo.SessionFromContext(t.ctx)
-		_, err = fences.UpdateByID(t.ctx, fence.key(), bson.M{"$setOnInsert": bson.M{"generation": fence.Generation, locksField: int64(0)}},
-			options.UpdateOne().SetUpsert(true))
+		_, err = fences.BulkWrite(t.ctx, upserts)
 		return err
 	})
 	if err == nil {
@@ -64,14 +74,19 @@ func (s *Store) OpenSessionFence(ctx context.Context, fence SessionFence) (store
 }
 
 // LockSessionFence is the first command of a user's transaction, for the service's database.
+// It modifies one document for each tenure.
 //
-// If the fence is gone, the command is an upsert that contradicts itself. That is an
+// If one is gone, its statement is an upsert that contradicts itself. That is an
 // error, so MongoDB aborts the transaction, where matching nothing would leave it open.
 func (s *Store) LockSessionFence(fence SessionFence) bson.Raw {
-	return newBuilder(256+len(fence.Name)).text("update", fencesCollection).array("updates").document("0").
-		document("q").text("_id", fence.key()).end().
-		document("u").document("$inc").number(locksField, 1).end().document("$setOnInsert").text("_id", "").end().end().
-		flag("upsert", true).end().end().done()
+	command := newBuilder(512*len(fence.Tenures)).text("update", fencesCollection).array("updates")
+	for i, tenure := range fence.Tenures {
+		command = command.document(strconv.Itoa(i)).
+			document("q").text("_id", fence.key(tenure)).end().
+			document("u").document("$inc").number(locksField, 1).end().document("$setOnInsert").text("_id", "").end().end().
+			flag("upsert", true).end()
+	}
+	return command.end().done()
 }
 
 // CloseSessionFences deletes fences that are out of use. It waits for a transaction
@@ -79,12 +94,18 @@ func (s *Store) LockSessionFence(fence SessionFence) bson.Raw {
 func (s *Store) CloseSessionFences(ctx context.Context, fences []SessionFence) error {
 	ctx, cancel := context.WithTimeout(ctx, store.AttemptTimeout)
 	defer cancel()
-	keys := make([]string, len(fences))
-	for i, fence := range fences {
-		keys[i] = fence.key()
+	var keys []string
+	for _, fence := range fences {
+		for _, tenure := range fence.Tenures {
+			keys = append(keys, fence.key(tenure))
+		}
 	}
-	_, err := s.own.Collection(fencesCollection).DeleteMany(ctx, bson.M{"_id": bson.M{"$in": keys}})
-	return err
+	for some := range slices.Chunk(keys, closingKeys) {
+		if _, err := s.own.Collection(fencesCollection).DeleteMany(ctx, bson.M{"_id": bson.M{"$in": some}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // killEndingSessions aborts the users' transactions that stand in the way of a lease's ending,

@@ -12,6 +12,7 @@ import (
 	"github.com/leasedhq/leased/internal/core/instance"
 	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/coordinator"
+	"github.com/leasedhq/leased/internal/service/gateway"
 	"github.com/leasedhq/leased/internal/service/gateway/protocol"
 	"github.com/leasedhq/leased/internal/service/gateway/upstream"
 	"github.com/leasedhq/leased/internal/store"
@@ -119,10 +120,20 @@ func (c *command) take(ctx context.Context, s *step) ([]entry, *setback, error) 
 		return nil, &setback{blocked: blocked, slow: !blocked, position: -1}, nil
 	case lease.CauseStale:
 		reason := strings.TrimPrefix(refusal.Details["end_reason"], "UNSPECIFIED")
-		return nil, nil, c.Tenure.Stale(lease.EndReason(strings.ToLower(reason)), c.partsRemain)
+		return nil, nil, gateway.Stale(c.ended(refusal), lease.EndReason(strings.ToLower(reason)), c.partsRemain)
 	default:
 		return nil, nil, errNumberReused
 	}
+}
+
+// ended is the tenure that a refusal for CauseStale is about. It names a lease only if there are several.
+func (c *command) ended(refusal *lease.Refusal) store.TenureID {
+	for _, tenure := range c.Tenures {
+		if tenure.Name == refusal.Details["name"] {
+			return tenure
+		}
+	}
+	return c.Tenures[0]
 }
 
 var errNumberReused = protocol.Errorf(protocol.BadValue, "this session has used the txnNumber for another command")
@@ -141,7 +152,7 @@ func (c *command) submit(ctx context.Context, s *step) (coordinator.Answer, erro
 	var firstFailure time.Time
 	for {
 		answer, err := c.leases.Apply(ctx, &instance.Write{
-			Write:     store.Write{Name: c.Tenure.Name, Generation: c.Tenure.Generation, Statements: s.sent},
+			Write:     store.Write{Name: c.Tenures[0].Name, Generation: c.Tenures[0].Generation, Also: c.Tenures[1:], Statements: s.sent},
 			RequestID: c.id + "/" + strconv.Itoa(c.steps), Documents: s.documents, Judge: s,
 			// Like MongoDB, this does not compare a retry's documents: a driver may encode them afresh.
 			Digest: []byte(c.Command.Name),

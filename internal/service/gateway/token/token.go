@@ -1,8 +1,8 @@
 // Package token makes and checks the password in a tenure's URI.
 //
 // A token is its claims, encrypted and authenticated with a key that all instances
-// share. It proves who fetched it and for which tenure. It does not say that the
-// tenure lasts, or that the caller still has the permission: both are checked on use.
+// share. It proves who fetched it and for which tenures. It does not say that
+// they last, or that the caller still has the permission: both are checked on use.
 package token
 
 import (
@@ -15,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 // prefix lets secret scanners recognise a token, and names its layout.
@@ -25,9 +26,9 @@ var ErrInvalid = errors.New("the password is not a token of this service, or dat
 
 // Claims is what a token says. Instances of different releases read each other's, so fields are only added.
 type Claims struct {
-	Lease      string           `bson:"l"`
-	Generation int64            `bson:"g"`
-	Caller     access.Reference `bson:"c"`
+	// Tenures has at least one.
+	Tenures []store.TenureID `bson:"t"`
+	Caller  access.Reference `bson:"c"`
 }
 
 // Seal makes a token with a key of 32 bytes. It needs no escaping in a URI.
@@ -59,8 +60,11 @@ func Open(key []byte, token string) (Claims, error) {
 		return Claims{}, ErrInvalid
 	}
 	var claims Claims
-	err = bson.Unmarshal(plain, &claims)
-	return claims, err
+	// A token without a tenure would be fenced by nothing.
+	if err := bson.Unmarshal(plain, &claims); err != nil || len(claims.Tenures) == 0 {
+		return Claims{}, ErrInvalid
+	}
+	return claims, nil
 }
 
 func newSealer(key []byte) (cipher.AEAD, error) {

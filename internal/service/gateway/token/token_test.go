@@ -8,11 +8,15 @@ import (
 	"testing"
 
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 var (
 	key    = bytes.Repeat([]byte{1}, 32)
-	claims = Claims{Lease: "billing/é @:", Generation: 1 << 40, Caller: access.Reference{Principal: "worker", Hash: key}}
+	claims = Claims{
+		Tenures: []store.TenureID{{Name: "billing/é @:", Generation: 1 << 40}, {Name: "ledger", Generation: 1}},
+		Caller:  access.Reference{Principal: "worker", Hash: key},
+	}
 )
 
 func TestOnlyAnUnchangedTokenOpensAndOnlyWithItsKey(t *testing.T) {

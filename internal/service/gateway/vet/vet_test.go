@@ -23,7 +23,7 @@ func testReach(t testing.TB) access.Reach {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return access.NewReach("job", "leased", writes, reads)
+	return access.NewReach([]string{"job"}, "leased", writes, reads)
 }
 
 func command(t testing.TB, database, text string) protocol.Command {

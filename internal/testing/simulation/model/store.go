@@ -164,7 +164,8 @@ func (s *Store) killOrphans(ending []string) {
 	now := s.database.clock.Now()
 	var idle []*transaction
 	for _, t := range slices.Clone(s.database.open) {
-		if t.busyUntil > now && now-t.began >= endingAge && slices.Contains(ending, t.under) {
+		doomed := slices.ContainsFunc(t.under, func(name string) bool { return slices.Contains(ending, name) })
+		if t.busyUntil > now && now-t.began >= endingAge && doomed {
 			t.abort()
 		} else if now-t.busyUntil >= store.OrphanAge {
 			idle = append(idle, t)

@@ -33,10 +33,10 @@ type transaction struct {
 	// committed is set when it commits.
 	committed store.Commit
 
-	// busyUntil is when its latest statement ends, and under is its lease, if it
-	// writes under only one. Both are for those that would kill it.
+	// busyUntil is when its latest statement ends, and under are the leases that
+	// fence all of its writes. Both are for those that would kill it.
 	busyUntil time.Duration
-	under     string
+	under     []string
 	over      bool
 	killed    scheduler.Signal
 }

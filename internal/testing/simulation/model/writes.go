@@ -84,15 +84,14 @@ func (t *transaction) Apply(writes []store.Write, fencePart int) ([][]store.Resu
 
 // lockFences reports whether one is missing. The statements run even so, as they do in MongoDB.
 func (t *transaction) lockFences(writes []store.Write, part int) (missing bool) {
-	t.under = writes[0].Name
+	t.under = store.CommonLeases(writes)
 	for _, write := range writes {
-		if write.Name != writes[0].Name || write.Generation != writes[0].Generation {
-			t.under = ""
-		}
-		if fence := fenceKey(write.Name, write.Generation, part); t.get(fence) != nil {
-			t.put(fence, true)
-		} else {
-			missing = true
+		for tenure := range write.Tenures() {
+			if fence := fenceKey(tenure.Name, tenure.Generation, part); t.get(fence) != nil {
+				t.put(fence, true)
+			} else {
+				missing = true
+			}
 		}
 	}
 	return missing && t.err == nil
