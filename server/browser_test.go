@@ -91,6 +91,7 @@ func TestStatusPageInChromium(t *testing.T) {
 	}
 	b.open(site+"/", 1240, 380)
 	b.picture("status-list.png")
+	b.want(`[...document.querySelectorAll(".name")].filter(e => e.getClientRects().length > 1).map(e => e.innerText)`, "")
 
 	const script = `<script>document.body.remove()</script>`
 	n.take(n.ctx, t, " ", script)
@@ -100,6 +101,10 @@ func TestStatusPageInChromium(t *testing.T) {
 	_, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(`a[href="lease?name=+"]`)))
 	mustSucceed(t, err)
 	b.want(`document.querySelector("main h1").innerText`, "␣ held")
+
+	// A long name wraps rather than push the other columns out of sight.
+	b.open(site+"/", 1240, 380)
+	b.want(`document.getElementById("leases").scrollWidth <= document.getElementById("leases").clientWidth`, "true")
 
 	for name, path := range map[string]string{"list": "/", "jobs": "/jobs", "lease": "/lease?name=settlement/eu", "job": "/lease?name=billing/export"} {
 		b.open(site+path, 390, 800)

@@ -151,7 +151,9 @@ async function refresh() {
       show(fresh);
     }
   }
-  const pause = pausePerLoadTime * (performance.now() - started);
+  // A load that failed spent its time waiting, not working, and the reader wants to see the recovery.
+  const stale = element("content").classList.contains("stale");
+  const pause = stale ? 0 : pausePerLoadTime * (performance.now() - started);
   setTimeout(refresh, Math.min(Math.max(pause, shortestPauseMs), longestPauseMs));
 }
 
