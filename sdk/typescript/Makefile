@@ -1,16 +1,24 @@
 BIN := node_modules/.bin
 TOOLS := node_modules/.package-lock.json
 COMPILED := build/compiled
+PAGE_SCRIPT := ../../internal/service/statuspage/assets/live.js
 
-.PHONY: generate check worker package-test
+.PHONY: generate check check-page worker package-test
 
 generate: $(TOOLS)
 	buf generate
 
-check: $(COMPILED)
+check: $(COMPILED) check-page
 	$(BIN)/eslint --max-warnings 0
 	$(BIN)/prettier --check --log-level warn .
 	node --test build/test/*.test.js
+
+# The status page's script borrows these tools. ESLint opens no file outside this directory,
+# and does not know the browser's names, which tsc checks.
+check-page: $(TOOLS)
+	$(BIN)/tsc --ignoreConfig --noEmit --allowJs --checkJs --strict --noUncheckedIndexedAccess --skipLibCheck \
+		--target es2022 --lib es2023,dom $(PAGE_SCRIPT)
+	$(BIN)/eslint --max-warnings 0 --rule 'no-undef: off' --stdin --stdin-filename live.js < $(PAGE_SCRIPT)
 
 worker: $(COMPILED)
 	printf '#!/bin/sh\nexec node "%s/build/conformance/worker.js"\n' "$(CURDIR)" > build/worker
