@@ -79,6 +79,12 @@ func (b browser) want(expression, want string) {
 	wantEqual(b.t, expression, b.evaluate(expression), want)
 }
 
+// wantNothingBeyond checks that no element reaches past a screen of that width.
+func (b browser) wantNothingBeyond(width int) {
+	b.t.Helper()
+	b.want(fmt.Sprintf(`[...document.querySelectorAll("body *")].filter(e => e.getBoundingClientRect().right > %d).map(e => e.outerHTML).slice(-1)`, width), "")
+}
+
 // awaitText waits until a reader can see the text.
 func (b browser) awaitText(text string) {
 	b.t.Helper()

@@ -108,8 +108,39 @@ func TestStatusPageInChromium(t *testing.T) {
 
 	for name, path := range map[string]string{"list": "/", "jobs": "/jobs", "lease": "/lease?name=settlement/eu", "job": "/lease?name=billing/export"} {
 		b.open(site+path, 390, 800)
-		b.want(`[...document.querySelectorAll("body *")].filter(e => e.getBoundingClientRect().right > 390).map(e => e.outerHTML).slice(-1)`, "")
+		b.wantNothingBeyond(390)
 		b.picture("narrow-" + name + ".png")
+	}
+}
+
+func TestSeatsAndHandoverInChromium(t *testing.T) {
+	n := alone(t)
+	actOutSeats(n)
+	actOutHandover(n)
+	n.fillSeats("crawl", 1000, 120)
+	site := "http://" + n.running.httpAddress
+	b := newBrowser(t)
+	for name, path := range map[string]string{
+		"together": "/", "seats": pageOf("export"), "seat": pageOf("export#seat-2"), "many-seats": pageOf("crawl"), "handover": pageOf("leader"),
+	} {
+		b.open(site+path, 1240, 380)
+		b.wantNothingBeyond(1240)
+		b.picture("status-" + name + ".png")
+		b.do(chromedp.EmulateViewport(390, 800))
+		b.wantNothingBeyond(390)
+		b.picture("narrow-" + name + ".png")
+	}
+
+	// All 1,000 marks fit on a phone's screen, and follow the seats.
+	b.open(site+pageOf("crawl"), 390, 800)
+	b.want(`[document.querySelectorAll(".marks a").length, document.querySelector(".marks").getBoundingClientRect().bottom < 800]`, "1000,true")
+	n.fillSeats("crawl", 1000, 1)
+	b.awaitText("121 of 1000 seats held")
+	b.want(`document.querySelectorAll(".marks [data-is=held]").length`, "121")
+	for _, step := range [][2]string{{".marks a:last-child", "crawl#seat-1000"}, {"#owner a", "crawl"}} {
+		_, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(step[0])))
+		mustSucceed(t, err)
+		b.want(`document.querySelector("main h1 bdi").innerText`, step[1])
 	}
 }
 

@@ -82,9 +82,9 @@ type jobsView struct {
 
 func (s site) jobs(ctx context.Context, query url.Values, now time.Time) (view, error) {
 	content := jobsView{selection: selectionOf(query), Counts: map[string]int{}}
-	states, next, err := collect(func(token string, size int32) (batch, error) {
+	states, next, err := s.collect(ctx, func(token string, size int32) (batch, error) {
 		return s.source.ListJobs(ctx, &leasedv1.ListJobsRequest{Prefix: content.Prefix, PageToken: token, PageSize: size})
-	}, query.Get("page"), content.Search, jobsPerPage)
+	}, query.Get("page"), content.selection, jobsPerPage)
 	if wire.ReasonOf(err) == wire.UpgradeNeeded {
 		return view{http.StatusOK, "upgrade.html", nil}, nil
 	}

@@ -16,6 +16,9 @@ const tenuresPerPage = 50
 
 type leaseView struct {
 	State summary
+	// Seats is set for a name with seats, and Owner for one of its seats.
+	Seats *seatsView
+	Owner *summary
 	Slots []slot
 	// History is newest first.
 	History  []record
@@ -32,7 +35,7 @@ type record struct {
 
 type action struct{ *leasedv1.Action }
 
-// What is disable, enable, ban, forget job or retire job.
+// What is disable, enable, ban, handover, forget job or retire job.
 func (a action) What() string { return word(a.GetKind(), "ACTION_KIND_") }
 
 func (s site) lease(ctx context.Context, query url.Values, now time.Time) (view, error) {
@@ -45,12 +48,17 @@ func (s site) lease(ctx context.Context, query url.Values, now time.Time) (view,
 	if err != nil {
 		return view{}, err
 	}
-	blank := proto.Equal(present.GetState(), &leasedv1.LeaseState{Name: name})
+	owner, err := s.ownerOf(ctx, present.GetState(), now)
+	if err != nil {
+		return view{}, err
+	}
+	blank := owner == nil && proto.Equal(present.GetState(), &leasedv1.LeaseState{Name: name})
 	if blank && token == "" && len(history.GetTenures())+len(history.GetActions()) == 0 {
 		return view{http.StatusNotFound, "unknown.html", selection{Search: name}}, nil
 	}
 
-	content := leaseView{State: summary{present.GetState(), now}, Paging: pagingOf(query, history.GetNextPageToken())}
+	content := leaseView{State: summary{present.GetState(), now}, Owner: owner, Paging: pagingOf(query, history.GetNextPageToken())}
+	content.Seats = seatsOf(content.State, query)
 	tenures := pastTenures(history)
 	if token == "" {
 		tenures = content.State.withCurrent(tenures)
@@ -59,6 +67,20 @@ func (s site) lease(ctx context.Context, query url.Values, now time.Time) (view,
 	content.History = interleave(tenures, history.GetActions())
 	content.Timeline = drawTimeline(tenures)
 	return view{http.StatusOK, "lease.html", content}, nil
+}
+
+// ownerOf is the name that has the lease as a seat, or nil.
+func (s site) ownerOf(ctx context.Context, state *leasedv1.LeaseState, now time.Time) (*summary, error) {
+	if state.GetSeats() > 0 {
+		return nil, nil
+	}
+	seats := newSeating(s.source)
+	err := seats.load(ctx, []*leasedv1.LeaseState{state}, 1)
+	owner := seats.owner(state.GetName())
+	if owner == nil {
+		return nil, err
+	}
+	return &summary{owner, now}, nil
 }
 
 func pastTenures(history *leasedv1.HistoryResponse) []tenure {

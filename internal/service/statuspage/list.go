@@ -12,11 +12,12 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 const (
 	leasesPerPage = 100
-	// searchBatch is how many leases a search reads in one call. No index serves it.
+	// searchBatch is how many leases one call reads when many make no row, as in a search, which no index serves.
 	searchBatch = 500
 	// maxListCalls bounds the work of filling one page, so a search covers 10,000 leases at a time.
 	maxListCalls = 20
@@ -63,34 +64,65 @@ type batch interface {
 	GetNextPageToken() string
 }
 
-// collect reads from token on until it has limit leases that match the search, and says where to go on.
-func collect(read func(token string, size int32) (batch, error), token, search string, limit int) ([]*leasedv1.LeaseState, string, error) {
+// reader makes one call of List or ListJobs.
+type reader func(token string, size int32) (batch, error)
+
+// collect reads from token on until it has limit rows that match the selection, and says where to go on.
+// A name and its seats make one row, unless the selection asks for seats.
+func (s site) collect(ctx context.Context, read reader, token string, asked selection, limit int) ([]*leasedv1.LeaseState, string, error) {
 	var found []*leasedv1.LeaseState
-	wanted := simplify(search)
+	seats := newSeating(s.source)
+	wanted := simplify(asked.Search)
+	foldSeats := !strings.Contains(asked.Prefix, wire.SeatMark) && !strings.Contains(wanted, wire.SeatMark)
 	size := searchBatch
+	if wanted == "" {
+		size = min(searchBatch, limit)
+	}
 	for range maxListCalls {
-		room := limit - len(found)
-		if wanted == "" {
-			size = min(searchBatch, room)
-		}
 		answer, err := read(token, int32(size))
 		if err != nil {
 			return nil, "", err
 		}
 		states := answer.GetStates()
 		matches := slices.DeleteFunc(slices.Clone(states), func(state *leasedv1.LeaseState) bool { return wanted != "" && !mentions(state, wanted) })
-		if len(matches) > room {
+		if foldSeats {
+			if err := seats.load(ctx, matches, limit-len(found)); err != nil {
+				return nil, "", err
+			}
+		}
+		rows, surplus := addRows(found, matches, seats, limit)
+		if surplus != nil {
 			// Only the end of a batch has a token, so ask for one that ends where the page does.
-			size = slices.Index(states, matches[room])
+			size = slices.Index(states, surplus)
+			if size == 0 {
+				break
+			}
 			continue
 		}
-		found = append(found, matches...)
+		found = rows
 		token = answer.GetNextPageToken()
-		if token == "" || len(found) == limit {
+		// A full page reads on past its last name's seats, or the next would show that name again.
+		if token == "" || len(found) == limit && found[limit-1].GetSeats() == 0 {
 			break
 		}
+		size = searchBatch
 	}
 	return found, token, nil
+}
+
+// addRows appends the rows of the leases, each once, and returns the first lease whose row would pass the limit.
+func addRows(rows, states []*leasedv1.LeaseState, seats seating, limit int) (all []*leasedv1.LeaseState, surplus *leasedv1.LeaseState) {
+	for _, state := range states {
+		row := seats.row(state)
+		if slices.Contains(rows, row) {
+			continue
+		}
+		if len(rows) == limit {
+			return rows, state
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
 }
 
 type listView struct {
@@ -104,9 +136,9 @@ func (s site) list(ctx context.Context, query url.Values, now time.Time) (view, 
 	content := listView{selection: selectionOf(query), All: query.Get("all") != ""}
 	// Whoever asks for a name wants it whether or not it is held.
 	activeOnly := !content.All && content.selection == selection{}
-	states, next, err := collect(func(token string, size int32) (batch, error) {
+	states, next, err := s.collect(ctx, func(token string, size int32) (batch, error) {
 		return s.source.List(ctx, &leasedv1.ListRequest{Prefix: content.Prefix, ActiveOnly: activeOnly, PageToken: token, PageSize: size})
-	}, query.Get("page"), content.Search, leasesPerPage)
+	}, query.Get("page"), content.selection, leasesPerPage)
 	if err != nil {
 		return view{}, err
 	}

@@ -66,16 +66,18 @@ func TestUsersTextStaysText(t *testing.T) {
 	now := timestamppb.Now()
 	declared := &leasedv1.Slot{Time: now, NextTime: now, Schedule: markup}
 	lease := &leasedv1.Lease{Name: markup, Holder: markup, Value: markup, JobKey: markup, Generation: 2, AcquiredAt: now, Ttl: durationpb.New(time.Minute), Slot: declared}
+	lease.Handover = &leasedv1.Handover{To: markup, Reason: markup, Actor: markup, RequestedAt: now}
 	past := &leasedv1.PastTenure{
-		Lease: &leasedv1.Lease{Holder: markup, JobKey: markup, Generation: 1, AcquiredAt: now, Slot: declared}, EndedAt: now,
+		Lease: &leasedv1.Lease{Holder: markup, JobKey: markup, Generation: 1, AcquiredAt: now, Slot: declared, Handover: lease.GetHandover()}, EndedAt: now,
 		Principal: markup, Peer: markup, EndedBy: markup, RevokeReason: markup, EndReason: leasedv1.EndReason_END_REASON_REVOKED,
 		Outcome: &leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_FAILED, Signal: markup, Error: markup},
 	}
 	job := &leasedv1.Job{Slot: declared, LastTry: past, LastSuccess: &leasedv1.Completion{JobKey: markup, Holder: markup}}
-	actions := []*leasedv1.Action{{Time: now, Until: now, Actor: markup, Reason: markup, Holder: markup, JobKey: markup}}
+	actions := []*leasedv1.Action{{Time: now, Until: now, Actor: markup, Reason: markup, Holder: markup, JobKey: markup}, {Time: now, Holder: markup}}
 	for _, state := range []*leasedv1.LeaseState{
 		{Name: markup, Job: job, Lease: lease, Waiters: slices.Repeat([]*leasedv1.Waiter{{Holder: markup, Since: now}}, 3), Disabled: true, DisabledReason: markup},
 		{Name: markup, Job: job, Previous: past, Delay: leasedv1.Delay_DELAY_LOCK_DELAY},
+		{Name: markup, Job: job, Seats: 2, SeatStates: []*leasedv1.LeaseState{{Name: markup + "#seat-1", Lease: lease}}},
 		{Name: markup, Job: job, Previous: past, Delay: leasedv1.Delay_DELAY_HOLDER_STOPPING, Bans: []*leasedv1.Ban{{Holder: markup, Reason: markup}}},
 	} {
 		source := answers{pages: [][]*leasedv1.LeaseState{{state}}, state: state, history: []*leasedv1.PastTenure{past}, actions: actions}

@@ -44,7 +44,16 @@ func (s summary) Stopping() bool { return s.GetDelay() == leasedv1.Delay_DELAY_H
 
 // Restricted reports whether something other than a holder may keep a caller from the lease.
 func (s summary) Restricted() bool {
-	return s.GetDisabled() || len(s.GetBans()) > 0 || s.Status() == "delayed"
+	return s.GetDisabled() || len(s.GetBans()) > 0 || s.Status() == "delayed" || s.Handover() != nil
+}
+
+// Handover is the request that the current holder make way, or nil.
+func (s summary) Handover() *leasedv1.Handover { return s.GetLease().GetHandover() }
+
+// GraceLeft is about how long the holder has to make way. The service times it on another clock.
+func (s summary) GraceLeft() time.Duration {
+	allowed := s.GetLease().GetRenewAfter().AsDuration() + s.Handover().GetGrace().AsDuration()
+	return s.Handover().GetRequestedAt().AsTime().Add(allowed).Sub(s.Now)
 }
 
 // FirstWaiters is the head of the queue.
