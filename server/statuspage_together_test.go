@@ -166,7 +166,7 @@ func TestThePageFollowsAHandover(t *testing.T) {
 
 func TestThePageSaysThatAHandoverEndedInARevoke(t *testing.T) {
 	n := alone(t)
-	held := n.grant(&leasedv1.AcquireRequest{Name: "leader", Holder: "blue", Ttl: seconds(3)})
+	held := n.grant(&leasedv1.AcquireRequest{Name: "leader", Holder: "blue", Ttl: seconds(6)})
 	n.queue(n.ctx, &leasedv1.AcquireRequest{Name: "leader", Holder: "green"})
 	testbed.Eventually(t, "the waiter", func() bool {
 		mustSucceed(t, n.renew(held))
