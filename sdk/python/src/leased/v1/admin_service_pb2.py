@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from leased.v1 import lease_pb2 as leased_dot_v1_dot_lease__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleased/v1/admin_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\"x\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03\x62\x61n\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\"8\n\x0eRevokeResponse\x12&\n\x07revoked\x18\x01 \x01(\x0b\x32\x15.leased.v1.PastTenure\".\n\x0e\x44isableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"7\n\x0f\x44isableResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"-\n\rEnableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"6\n\x0e\x45nableResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"A\n\x10\x46orgetJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07job_key\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"&\n\x11\x46orgetJobResponse\x12\x11\n\tforgotten\x18\x01 \x01(\x08\"0\n\x10RetireJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"$\n\x11RetireJobResponse\x12\x0f\n\x07retired\x18\x01 \x01(\x08\"G\n\x0cPurgeRequest\x12\'\n\x04idle\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06prefix\x18\x02 \x01(\t\"\x1f\n\rPurgeResponse\x12\x0e\n\x06purged\x18\x01 \x01(\x03\x32\x9a\x03\n\x0c\x41\x64minService\x12=\n\x06Revoke\x12\x18.leased.v1.RevokeRequest\x1a\x19.leased.v1.RevokeResponse\x12@\n\x07\x44isable\x12\x19.leased.v1.DisableRequest\x1a\x1a.leased.v1.DisableResponse\x12=\n\x06\x45nable\x12\x18.leased.v1.EnableRequest\x1a\x19.leased.v1.EnableResponse\x12\x46\n\tForgetJob\x12\x1b.leased.v1.ForgetJobRequest\x1a\x1c.leased.v1.ForgetJobResponse\x12\x46\n\tRetireJob\x12\x1b.leased.v1.RetireJobRequest\x1a\x1c.leased.v1.RetireJobResponse\x12:\n\x05Purge\x12\x17.leased.v1.PurgeRequest\x1a\x18.leased.v1.PurgeResponseBM\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dleased/v1/admin_service.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x15leased/v1/lease.proto\"x\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\x03\x12&\n\x03\x62\x61n\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05\x66orce\x18\x05 \x01(\x08\"8\n\x0eRevokeResponse\x12&\n\x07revoked\x18\x01 \x01(\x0b\x32\x15.leased.v1.PastTenure\"y\n\x0fHandoverRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02to\x18\x02 \x01(\t\x12(\n\x05grace\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x12\n\ngeneration\x18\x05 \x01(\x03\"8\n\x10HandoverResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\".\n\x0e\x44isableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"7\n\x0f\x44isableResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"-\n\rEnableRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"6\n\x0e\x45nableResponse\x12$\n\x05state\x18\x01 \x01(\x0b\x32\x15.leased.v1.LeaseState\"A\n\x10\x46orgetJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07job_key\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"&\n\x11\x46orgetJobResponse\x12\x11\n\tforgotten\x18\x01 \x01(\x08\"0\n\x10RetireJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"$\n\x11RetireJobResponse\x12\x0f\n\x07retired\x18\x01 \x01(\x08\"G\n\x0cPurgeRequest\x12\'\n\x04idle\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06prefix\x18\x02 \x01(\t\"\x1f\n\rPurgeResponse\x12\x0e\n\x06purged\x18\x01 \x01(\x03\x32\xdf\x03\n\x0c\x41\x64minService\x12=\n\x06Revoke\x12\x18.leased.v1.RevokeRequest\x1a\x19.leased.v1.RevokeResponse\x12\x43\n\x08Handover\x12\x1a.leased.v1.HandoverRequest\x1a\x1b.leased.v1.HandoverResponse\x12@\n\x07\x44isable\x12\x19.leased.v1.DisableRequest\x1a\x1a.leased.v1.DisableResponse\x12=\n\x06\x45nable\x12\x18.leased.v1.EnableRequest\x1a\x19.leased.v1.EnableResponse\x12\x46\n\tForgetJob\x12\x1b.leased.v1.ForgetJobRequest\x1a\x1c.leased.v1.ForgetJobResponse\x12\x46\n\tRetireJob\x12\x1b.leased.v1.RetireJobRequest\x1a\x1c.leased.v1.RetireJobResponse\x12:\n\x05Purge\x12\x17.leased.v1.PurgeRequest\x1a\x18.leased.v1.PurgeResponseBM\n\x16\x63om.leasedhq.leased.v1P\x01Z1github.com/leasedhq/leased/gen/leased/v1;leasedv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,26 +38,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEREQUEST']._serialized_end=219
   _globals['_REVOKERESPONSE']._serialized_start=221
   _globals['_REVOKERESPONSE']._serialized_end=277
-  _globals['_DISABLEREQUEST']._serialized_start=279
-  _globals['_DISABLEREQUEST']._serialized_end=325
-  _globals['_DISABLERESPONSE']._serialized_start=327
-  _globals['_DISABLERESPONSE']._serialized_end=382
-  _globals['_ENABLEREQUEST']._serialized_start=384
-  _globals['_ENABLEREQUEST']._serialized_end=429
-  _globals['_ENABLERESPONSE']._serialized_start=431
-  _globals['_ENABLERESPONSE']._serialized_end=485
-  _globals['_FORGETJOBREQUEST']._serialized_start=487
-  _globals['_FORGETJOBREQUEST']._serialized_end=552
-  _globals['_FORGETJOBRESPONSE']._serialized_start=554
-  _globals['_FORGETJOBRESPONSE']._serialized_end=592
-  _globals['_RETIREJOBREQUEST']._serialized_start=594
-  _globals['_RETIREJOBREQUEST']._serialized_end=642
-  _globals['_RETIREJOBRESPONSE']._serialized_start=644
-  _globals['_RETIREJOBRESPONSE']._serialized_end=680
-  _globals['_PURGEREQUEST']._serialized_start=682
-  _globals['_PURGEREQUEST']._serialized_end=753
-  _globals['_PURGERESPONSE']._serialized_start=755
-  _globals['_PURGERESPONSE']._serialized_end=786
-  _globals['_ADMINSERVICE']._serialized_start=789
-  _globals['_ADMINSERVICE']._serialized_end=1199
+  _globals['_HANDOVERREQUEST']._serialized_start=279
+  _globals['_HANDOVERREQUEST']._serialized_end=400
+  _globals['_HANDOVERRESPONSE']._serialized_start=402
+  _globals['_HANDOVERRESPONSE']._serialized_end=458
+  _globals['_DISABLEREQUEST']._serialized_start=460
+  _globals['_DISABLEREQUEST']._serialized_end=506
+  _globals['_DISABLERESPONSE']._serialized_start=508
+  _globals['_DISABLERESPONSE']._serialized_end=563
+  _globals['_ENABLEREQUEST']._serialized_start=565
+  _globals['_ENABLEREQUEST']._serialized_end=610
+  _globals['_ENABLERESPONSE']._serialized_start=612
+  _globals['_ENABLERESPONSE']._serialized_end=666
+  _globals['_FORGETJOBREQUEST']._serialized_start=668
+  _globals['_FORGETJOBREQUEST']._serialized_end=733
+  _globals['_FORGETJOBRESPONSE']._serialized_start=735
+  _globals['_FORGETJOBRESPONSE']._serialized_end=773
+  _globals['_RETIREJOBREQUEST']._serialized_start=775
+  _globals['_RETIREJOBREQUEST']._serialized_end=823
+  _globals['_RETIREJOBRESPONSE']._serialized_start=825
+  _globals['_RETIREJOBRESPONSE']._serialized_end=861
+  _globals['_PURGEREQUEST']._serialized_start=863
+  _globals['_PURGEREQUEST']._serialized_end=934
+  _globals['_PURGERESPONSE']._serialized_start=936
+  _globals['_PURGERESPONSE']._serialized_end=967
+  _globals['_ADMINSERVICE']._serialized_start=970
+  _globals['_ADMINSERVICE']._serialized_end=1449
 # @@protoc_insertion_point(module_scope)

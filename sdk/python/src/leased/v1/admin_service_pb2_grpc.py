@@ -41,6 +41,11 @@ class AdminServiceStub(object):
                 request_serializer=leased_dot_v1_dot_admin__service__pb2.RevokeRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_admin__service__pb2.RevokeResponse.FromString,
                 _registered_method=True)
+        self.Handover = channel.unary_unary(
+                '/leased.v1.AdminService/Handover',
+                request_serializer=leased_dot_v1_dot_admin__service__pb2.HandoverRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_admin__service__pb2.HandoverResponse.FromString,
+                _registered_method=True)
         self.Disable = channel.unary_unary(
                 '/leased.v1.AdminService/Disable',
                 request_serializer=leased_dot_v1_dot_admin__service__pb2.DisableRequest.SerializeToString,
@@ -77,6 +82,16 @@ class AdminServiceServicer(object):
         """Revoke ends the current tenure and its writes at once. The successor waits
         for the old holder's Release or its deadline. Fails with LEASE_LOST if a
         generation is given and is not current.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Handover(self, request, context):
+        """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+        revokes a holder that has not released within the grace. It returns once the request is
+        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+        or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +143,11 @@ def add_AdminServiceServicer_to_server(servicer, server):
                     servicer.Revoke,
                     request_deserializer=leased_dot_v1_dot_admin__service__pb2.RevokeRequest.FromString,
                     response_serializer=leased_dot_v1_dot_admin__service__pb2.RevokeResponse.SerializeToString,
+            ),
+            'Handover': grpc.unary_unary_rpc_method_handler(
+                    servicer.Handover,
+                    request_deserializer=leased_dot_v1_dot_admin__service__pb2.HandoverRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_admin__service__pb2.HandoverResponse.SerializeToString,
             ),
             'Disable': grpc.unary_unary_rpc_method_handler(
                     servicer.Disable,
@@ -184,6 +204,33 @@ class AdminService(object):
             '/leased.v1.AdminService/Revoke',
             leased_dot_v1_dot_admin__service__pb2.RevokeRequest.SerializeToString,
             leased_dot_v1_dot_admin__service__pb2.RevokeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Handover(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.AdminService/Handover',
+            leased_dot_v1_dot_admin__service__pb2.HandoverRequest.SerializeToString,
+            leased_dot_v1_dot_admin__service__pb2.HandoverResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,6 +40,12 @@ class AdminServiceStub:
     for the old holder's Release or its deadline. Fails with LEASE_LOST if a
     generation is given and is not current.
     """
+    Handover: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.HandoverRequest, _admin_service_pb2.HandoverResponse]
+    """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+    revokes a holder that has not released within the grace. It returns once the request is
+    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+    or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+    """
     Disable: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DisableRequest, _admin_service_pb2.DisableResponse]
     """Disable stops grants of a name, used or not. The current tenure goes on."""
     Enable: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.EnableRequest, _admin_service_pb2.EnableResponse]
@@ -69,6 +75,12 @@ class AdminServiceAsyncStub(AdminServiceStub):
     """Revoke ends the current tenure and its writes at once. The successor waits
     for the old holder's Release or its deadline. Fails with LEASE_LOST if a
     generation is given and is not current.
+    """
+    Handover: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.HandoverRequest, _admin_service_pb2.HandoverResponse]  # type: ignore[assignment]
+    """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+    revokes a holder that has not released within the grace. It returns once the request is
+    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+    or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
     """
     Disable: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DisableRequest, _admin_service_pb2.DisableResponse]  # type: ignore[assignment]
     """Disable stops grants of a name, used or not. The current tenure goes on."""
@@ -102,6 +114,18 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
         """Revoke ends the current tenure and its writes at once. The successor waits
         for the old holder's Release or its deadline. Fails with LEASE_LOST if a
         generation is given and is not current.
+        """
+
+    @_abc_1.abstractmethod
+    def Handover(
+        self,
+        request: _admin_service_pb2.HandoverRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_service_pb2.HandoverResponse, _abc.Awaitable[_admin_service_pb2.HandoverResponse]]:
+        """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+        revokes a holder that has not released within the grace. It returns once the request is
+        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+        or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
         """
 
     @_abc_1.abstractmethod

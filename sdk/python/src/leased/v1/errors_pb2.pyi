@@ -33,7 +33,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """
     ERROR_REASON_STALE_GENERATION: _ErrorReason.ValueType  # 3
     """FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
-    generation, highest_generation, end_reason.
+    generation, highest_generation, end_reason and, for a JointWrite, name.
     """
     ERROR_REASON_LEASE_DISABLED: _ErrorReason.ValueType  # 4
     """FAILED_PRECONDITION. An operator stopped grants of the name. reason."""
@@ -92,6 +92,12 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
     tries, retry_after_ms.
     """
+    ERROR_REASON_SEATS_DIFFER: _ErrorReason.ValueType  # 24
+    """FAILED_PRECONDITION. The name is in use with another number of seats; a plain lease has 1.
+    seats, the number in force.
+    """
+    ERROR_REASON_NO_SUCH_WAITER: _ErrorReason.ValueType  # 25
+    """FAILED_PRECONDITION. No waiter with that holder label is in the queue; nothing was changed. holder."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """ErrorReason names every refusal. An error carries a google.rpc.ErrorInfo with
@@ -111,7 +117,7 @@ generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
 """
 ERROR_REASON_STALE_GENERATION: ErrorReason.ValueType  # 3
 """FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
-generation, highest_generation, end_reason.
+generation, highest_generation, end_reason and, for a JointWrite, name.
 """
 ERROR_REASON_LEASE_DISABLED: ErrorReason.ValueType  # 4
 """FAILED_PRECONDITION. An operator stopped grants of the name. reason."""
@@ -170,4 +176,10 @@ ERROR_REASON_SLOT_BACKOFF: ErrorReason.ValueType  # 23
 """FAILED_PRECONDITION. The slot is resting after a try that did not complete it.
 tries, retry_after_ms.
 """
+ERROR_REASON_SEATS_DIFFER: ErrorReason.ValueType  # 24
+"""FAILED_PRECONDITION. The name is in use with another number of seats; a plain lease has 1.
+seats, the number in force.
+"""
+ERROR_REASON_NO_SUCH_WAITER: ErrorReason.ValueType  # 25
+"""FAILED_PRECONDITION. No waiter with that holder label is in the queue; nothing was changed. holder."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

@@ -90,6 +90,7 @@ class _ActionKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ActionKind
     """A Revoke with a ban. The revoke itself is in its PastTenure."""
     ACTION_KIND_FORGET_JOB: _ActionKind.ValueType  # 4
     ACTION_KIND_RETIRE_JOB: _ActionKind.ValueType  # 5
+    ACTION_KIND_HANDOVER: _ActionKind.ValueType  # 6
 
 class ActionKind(_ActionKind, metaclass=_ActionKindEnumTypeWrapper):
     """ActionKind says what an operator did."""
@@ -102,6 +103,7 @@ ACTION_KIND_BAN: ActionKind.ValueType  # 3
 """A Revoke with a ban. The revoke itself is in its PastTenure."""
 ACTION_KIND_FORGET_JOB: ActionKind.ValueType  # 4
 ACTION_KIND_RETIRE_JOB: ActionKind.ValueType  # 5
+ACTION_KIND_HANDOVER: ActionKind.ValueType  # 6
 Global___ActionKind: _TypeAlias = ActionKind  # noqa: Y015
 
 @_typing.final
@@ -126,6 +128,8 @@ class Lease(_message.Message):
     JOB_KEY_FIELD_NUMBER: _builtins.int
     SLOT_FIELD_NUMBER: _builtins.int
     TRY_NUMBER_FIELD_NUMBER: _builtins.int
+    SEAT_FIELD_NUMBER: _builtins.int
+    HANDOVER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     holder: _builtins.str
     """A label for people. It proves nothing: two processes with one label compete."""
@@ -137,6 +141,8 @@ class Lease(_message.Message):
     """The job that this tenure was granted for, if any."""
     try_number: _builtins.int
     """Which try of that slot this is, from 1, over all hosts."""
+    seat: _builtins.int
+    """The seat's number, from 1, if AcquireSeat granted it. Its name is then NAME#seat-NUMBER."""
     @_builtins.property
     def ttl(self) -> _duration_pb2.Duration:
         """How long the service waits for a renewal before it ends the tenure."""
@@ -170,6 +176,10 @@ class Lease(_message.Message):
     def slot(self) -> _job_pb2.Slot:
         """The slot that it was granted for. Unset if there was none, or it was skipped."""
 
+    @_builtins.property
+    def handover(self) -> Global___Handover:
+        """Set while an operator asks the holder to stop and release. It can write until it has."""
+
     def __init__(
         self,
         *,
@@ -187,14 +197,59 @@ class Lease(_message.Message):
         job_key: _builtins.str = ...,
         slot: _job_pb2.Slot | None = ...,
         try_number: _builtins.int = ...,
+        seat: _builtins.int = ...,
+        handover: Global___Handover | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "handover", b"handover", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "generation", b"generation", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "try_number", b"try_number", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "generation", b"generation", "handover", b"handover", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "seat", b"seat", "slot", b"slot", "try_number", b"try_number", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lease: _TypeAlias = Lease  # noqa: Y015
+
+@_typing.final
+class Handover(_message.Message):
+    """Handover is an operator's request that a tenure make way for a chosen waiter. The holder
+    learns of it from its next Renew.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TO_FIELD_NUMBER: _builtins.int
+    GRACE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ACTOR_FIELD_NUMBER: _builtins.int
+    REQUESTED_AT_FIELD_NUMBER: _builtins.int
+    to: _builtins.str
+    """The waiter's holder label."""
+    reason: _builtins.str
+    actor: _builtins.str
+    """The principal that asked or, without authentication, its address."""
+    @_builtins.property
+    def grace(self) -> _duration_pb2.Duration:
+        """How long the holder has to release before it is revoked, counted from when its next
+        renewal was due.
+        """
+
+    @_builtins.property
+    def requested_at(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        to: _builtins.str = ...,
+        grace: _duration_pb2.Duration | None = ...,
+        reason: _builtins.str = ...,
+        actor: _builtins.str = ...,
+        requested_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grace", b"grace", "requested_at", b"requested_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "grace", b"grace", "reason", b"reason", "requested_at", b"requested_at", "to", b"to"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Handover: _TypeAlias = Handover  # noqa: Y015
 
 @_typing.final
 class PastTenure(_message.Message):
@@ -401,7 +456,7 @@ class Action(_message.Message):
     and before any later one.
     """
     holder: _builtins.str
-    """For BAN: who was banned, and until when."""
+    """For BAN: who was banned, and until when. For HANDOVER: who was to be next."""
     job_key: _builtins.str
     """For FORGET_JOB."""
     @_builtins.property
@@ -444,12 +499,18 @@ class LeaseState(_message.Message):
     BANS_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    SEAT_STATES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     disabled: _builtins.bool
     """Whether an operator has stopped grants of this name, and why."""
     disabled_reason: _builtins.str
     delay: Global___Delay.ValueType
     """What time_left is counting while nobody holds the lease. Not set by Watch."""
+    seats: _builtins.int
+    """The number of seats in force, or zero for a plain lease. A name with seats has their
+    queue, and no tenure of its own.
+    """
     @_builtins.property
     def lease(self) -> Global___Lease:
         """The current tenure. Unset when nobody holds the lease."""
@@ -477,6 +538,12 @@ class LeaseState(_message.Message):
     def job(self) -> Global___Job:
         """The name's scheduled job, if it has one. Not set by Watch."""
 
+    @_builtins.property
+    def seat_states(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeaseState]:
+        """Those of its seats that are held, delayed, disabled or have a ban, in order and without
+        their values. Set by Get only: List and Watch give each seat under its own name.
+        """
+
     def __init__(
         self,
         *,
@@ -490,10 +557,12 @@ class LeaseState(_message.Message):
         bans: _abc.Iterable[Global___Ban] | None = ...,
         delay: Global___Delay.ValueType = ...,
         job: Global___Job | None = ...,
+        seats: _builtins.int = ...,
+        seat_states: _abc.Iterable[Global___LeaseState] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "lease", b"lease", "previous", b"previous", "time_left", b"time_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bans", b"bans", "delay", b"delay", "disabled", b"disabled", "disabled_reason", b"disabled_reason", "job", b"job", "lease", b"lease", "name", b"name", "previous", b"previous", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bans", b"bans", "delay", b"delay", "disabled", b"disabled", "disabled_reason", b"disabled_reason", "job", b"job", "lease", b"lease", "name", b"name", "previous", b"previous", "seat_states", b"seat_states", "seats", b"seats", "time_left", b"time_left", "waiters", b"waiters"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

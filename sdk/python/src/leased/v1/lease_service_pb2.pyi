@@ -269,6 +269,60 @@ class AcquireSlotResponse(_message.Message):
 Global___AcquireSlotResponse: _TypeAlias = AcquireSlotResponse  # noqa: Y015
 
 @_typing.final
+class AcquireSeatRequest(_message.Message):
+    """AcquireSeatRequest asks for a tenure of any one of a name's seats."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACQUIRE_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    seats: _builtins.int
+    """From 2 to 1,000. A name with one seat is a plain lease: use Acquire. The number can change
+    while no seat is taken and nobody waits.
+    """
+    @_builtins.property
+    def acquire(self) -> Global___AcquireRequest:
+        """It can have no job_key, slot or nonce, and its name is at most 246 bytes, which leaves
+        room for a seat's. Errors name its fields without a prefix.
+        """
+
+    def __init__(
+        self,
+        *,
+        acquire: Global___AcquireRequest | None = ...,
+        seats: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire", "seats", b"seats"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireSeatRequest: _TypeAlias = AcquireSeatRequest  # noqa: Y015
+
+@_typing.final
+class AcquireSeatResponse(_message.Message):
+    """AcquireSeatResponse holds the granted tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> _lease_pb2.Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: _lease_pb2.Lease | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireSeatResponse: _TypeAlias = AcquireSeatResponse  # noqa: Y015
+
+@_typing.final
 class RenewRequest(_message.Message):
     """RenewRequest names the tenure to renew."""
 
@@ -514,6 +568,135 @@ class FencedWriteResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FencedWriteResponse: _TypeAlias = FencedWriteResponse  # noqa: Y015
+
+@_typing.final
+class TenureID(_message.Message):
+    """TenureID identifies a tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    generation: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        generation: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TenureID: _TypeAlias = TenureID  # noqa: Y015
+
+@_typing.final
+class JointWriteRequest(_message.Message):
+    """JointWriteRequest is one atomic write under several tenures."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WRITE_FIELD_NUMBER: _builtins.int
+    ALSO_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def write(self) -> Global___FencedWriteRequest:
+        """Its request_id and complete_job belong to its own name. Errors name its fields without a prefix."""
+
+    @_builtins.property
+    def also(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenureID]:
+        """From 1 to 15 tenures of other names, in any order."""
+
+    def __init__(
+        self,
+        *,
+        write: Global___FencedWriteRequest | None = ...,
+        also: _abc.Iterable[Global___TenureID] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["write", b"write"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also", b"also", "write", b"write"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JointWriteRequest: _TypeAlias = JointWriteRequest  # noqa: Y015
+
+@_typing.final
+class JointWriteResponse(_message.Message):
+    """JointWriteResponse means that the write is majority-committed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_operation_pb2.OperationResult]:
+        """One for each operation, in order."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[_operation_pb2.OperationResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JointWriteResponse: _TypeAlias = JointWriteResponse  # noqa: Y015
+
+@_typing.final
+class JointURIRequest(_message.Message):
+    """JointURIRequest names several current tenures."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URI_FIELD_NUMBER: _builtins.int
+    ALSO_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def uri(self) -> Global___FencedURIRequest:
+        """Errors name its fields without a prefix."""
+
+    @_builtins.property
+    def also(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenureID]:
+        """From 1 to 15 tenures of other names, in any order."""
+
+    def __init__(
+        self,
+        *,
+        uri: Global___FencedURIRequest | None = ...,
+        also: _abc.Iterable[Global___TenureID] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["uri", b"uri"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["also", b"also", "uri", b"uri"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JointURIRequest: _TypeAlias = JointURIRequest  # noqa: Y015
+
+@_typing.final
+class JointURIResponse(_message.Message):
+    """JointURIResponse is a secret for as long as all the tenures last."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URI_FIELD_NUMBER: _builtins.int
+    uri: _builtins.str
+    def __init__(
+        self,
+        *,
+        uri: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["uri", b"uri"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JointURIResponse: _TypeAlias = JointURIResponse  # noqa: Y015
 
 @_typing.final
 class FencedURIRequest(_message.Message):

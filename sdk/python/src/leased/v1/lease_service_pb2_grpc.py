@@ -51,6 +51,11 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.FromString,
                 _registered_method=True)
+        self.AcquireSeat = channel.unary_unary(
+                '/leased.v1.LeaseService/AcquireSeat',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.FromString,
+                _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/leased.v1.LeaseService/Renew',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.SerializeToString,
@@ -71,10 +76,20 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteResponse.FromString,
                 _registered_method=True)
+        self.JointWrite = channel.unary_unary(
+                '/leased.v1.LeaseService/JointWrite',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.JointWriteRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.JointWriteResponse.FromString,
+                _registered_method=True)
         self.FencedURI = channel.unary_unary(
                 '/leased.v1.LeaseService/FencedURI',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.FromString,
+                _registered_method=True)
+        self.JointURI = channel.unary_unary(
+                '/leased.v1.LeaseService/JointURI',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.JointURIRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.JointURIResponse.FromString,
                 _registered_method=True)
         self.Check = channel.unary_unary(
                 '/leased.v1.LeaseService/Check',
@@ -116,8 +131,8 @@ class LeaseServiceServicer(object):
     def Acquire(self, request, context):
         """Acquire starts a tenure, at once or after waiting in a first-come queue.
         Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-        HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-        has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+        HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+        tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +143,17 @@ class LeaseServiceServicer(object):
         would skip the slot and grant a plain lease, this grants nothing: an older instance
         answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
         `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AcquireSeat(self, request, context):
+        """AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+        queue. The lease that it returns has the seat's own name, which every later call uses.
+        It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+        the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+        has run. Report either to the user; never fall back to Acquire.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -167,9 +193,26 @@ class LeaseServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def JointWrite(self, request, context):
+        """JointWrite is FencedWrite under several tenures: it commits only while all are current.
+        Needs write on each. An operation needs the write policy of any one of them. A
+        STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+        UNIMPLEMENTED; never fall back to FencedWrite.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def FencedURI(self, request, context):
         """FencedURI returns a MongoDB connection string through which any driver's writes
         are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def JointURI(self, request, context):
+        """JointURI is FencedURI under several tenures, with JointWrite's rules.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -225,6 +268,11 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.SerializeToString,
             ),
+            'AcquireSeat': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcquireSeat,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.SerializeToString,
+            ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.FromString,
@@ -245,10 +293,20 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.FencedWriteResponse.SerializeToString,
             ),
+            'JointWrite': grpc.unary_unary_rpc_method_handler(
+                    servicer.JointWrite,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.JointWriteRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.JointWriteResponse.SerializeToString,
+            ),
             'FencedURI': grpc.unary_unary_rpc_method_handler(
                     servicer.FencedURI,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.SerializeToString,
+            ),
+            'JointURI': grpc.unary_unary_rpc_method_handler(
+                    servicer.JointURI,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.JointURIRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.JointURIResponse.SerializeToString,
             ),
             'Check': grpc.unary_unary_rpc_method_handler(
                     servicer.Check,
@@ -337,6 +395,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/AcquireSlot',
             leased_dot_v1_dot_lease__service__pb2.AcquireSlotRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.AcquireSlotResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcquireSeat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/AcquireSeat',
+            leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -456,6 +541,33 @@ class LeaseService(object):
             _registered_method=True)
 
     @staticmethod
+    def JointWrite(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/JointWrite',
+            leased_dot_v1_dot_lease__service__pb2.JointWriteRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.JointWriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def FencedURI(request,
             target,
             options=(),
@@ -472,6 +584,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/FencedURI',
             leased_dot_v1_dot_lease__service__pb2.FencedURIRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.FencedURIResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def JointURI(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/JointURI',
+            leased_dot_v1_dot_lease__service__pb2.JointURIRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.JointURIResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,14 +43,21 @@ class LeaseServiceStub:
     Acquire: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireRequest, _lease_service_pb2.AcquireResponse]
     """Acquire starts a tenure, at once or after waiting in a first-come queue.
     Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-    HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-    has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+    HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+    tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
     """
     AcquireSlot: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSlotRequest, _lease_service_pb2.AcquireSlotResponse]
     """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
     would skip the slot and grant a plain lease, this grants nothing: an older instance
     answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
     `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+    """
+    AcquireSeat: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSeatRequest, _lease_service_pb2.AcquireSeatResponse]
+    """AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+    queue. The lease that it returns has the seat's own name, which every later call uses.
+    It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+    the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+    has run. Report either to the user; never fall back to Acquire.
     """
     Renew: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]
     """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -70,10 +77,18 @@ class LeaseServiceStub:
     tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
     DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
     """
+    JointWrite: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.JointWriteRequest, _lease_service_pb2.JointWriteResponse]
+    """JointWrite is FencedWrite under several tenures: it commits only while all are current.
+    Needs write on each. An operation needs the write policy of any one of them. A
+    STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+    UNIMPLEMENTED; never fall back to FencedWrite.
+    """
     FencedURI: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.FencedURIRequest, _lease_service_pb2.FencedURIResponse]
     """FencedURI returns a MongoDB connection string through which any driver's writes
     are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
     """
+    JointURI: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.JointURIRequest, _lease_service_pb2.JointURIResponse]
+    """JointURI is FencedURI under several tenures, with JointWrite's rules."""
     Check: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.CheckRequest, _lease_service_pb2.CheckResponse]
     """Check says, linearizably, whether a tenure is current: for resources other
     than MongoDB. Needs read.
@@ -104,14 +119,21 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     Acquire: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireRequest, _lease_service_pb2.AcquireResponse]  # type: ignore[assignment]
     """Acquire starts a tenure, at once or after waiting in a first-come queue.
     Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-    HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-    has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+    HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+    tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
     """
     AcquireSlot: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSlotRequest, _lease_service_pb2.AcquireSlotResponse]  # type: ignore[assignment]
     """AcquireSlot is Acquire for a caller that cannot do without its slot. Where Acquire
     would skip the slot and grant a plain lease, this grants nothing: an older instance
     answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
     `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+    """
+    AcquireSeat: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireSeatRequest, _lease_service_pb2.AcquireSeatResponse]  # type: ignore[assignment]
+    """AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+    queue. The lease that it returns has the seat's own name, which every later call uses.
+    It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+    the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+    has run. Report either to the user; never fall back to Acquire.
     """
     Renew: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]  # type: ignore[assignment]
     """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -131,10 +153,18 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     tenure. Needs write. Fails with STALE_GENERATION, EXPECTATION_FAILED,
     DUPLICATE_KEY, WRITE_REJECTED, WRITE_TIMEOUT or REQUEST_ID_REUSED.
     """
+    JointWrite: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.JointWriteRequest, _lease_service_pb2.JointWriteResponse]  # type: ignore[assignment]
+    """JointWrite is FencedWrite under several tenures: it commits only while all are current.
+    Needs write on each. An operation needs the write policy of any one of them. A
+    STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+    UNIMPLEMENTED; never fall back to FencedWrite.
+    """
     FencedURI: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.FencedURIRequest, _lease_service_pb2.FencedURIResponse]  # type: ignore[assignment]
     """FencedURI returns a MongoDB connection string through which any driver's writes
     are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
     """
+    JointURI: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.JointURIRequest, _lease_service_pb2.JointURIResponse]  # type: ignore[assignment]
+    """JointURI is FencedURI under several tenures, with JointWrite's rules."""
     Check: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.CheckRequest, _lease_service_pb2.CheckResponse]  # type: ignore[assignment]
     """Check says, linearizably, whether a tenure is current: for resources other
     than MongoDB. Needs read.
@@ -168,8 +198,8 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_lease_service_pb2.AcquireResponse, _abc.Awaitable[_lease_service_pb2.AcquireResponse]]:
         """Acquire starts a tenure, at once or after waiting in a first-come queue.
         Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-        HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-        has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+        HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+        tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
         """
 
     @_abc_1.abstractmethod
@@ -182,6 +212,19 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         would skip the slot and grant a plain lease, this grants nothing: an older instance
         answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
         `leased upgrade` has run. Report either to the user; never fall back to Acquire.
+        """
+
+    @_abc_1.abstractmethod
+    def AcquireSeat(
+        self,
+        request: _lease_service_pb2.AcquireSeatRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.AcquireSeatResponse, _abc.Awaitable[_lease_service_pb2.AcquireSeatResponse]]:
+        """AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+        queue. The lease that it returns has the seat's own name, which every later call uses.
+        It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+        the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+        has run. Report either to the user; never fall back to Acquire.
         """
 
     @_abc_1.abstractmethod
@@ -227,6 +270,18 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def JointWrite(
+        self,
+        request: _lease_service_pb2.JointWriteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.JointWriteResponse, _abc.Awaitable[_lease_service_pb2.JointWriteResponse]]:
+        """JointWrite is FencedWrite under several tenures: it commits only while all are current.
+        Needs write on each. An operation needs the write policy of any one of them. A
+        STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+        UNIMPLEMENTED; never fall back to FencedWrite.
+        """
+
+    @_abc_1.abstractmethod
     def FencedURI(
         self,
         request: _lease_service_pb2.FencedURIRequest,
@@ -235,6 +290,14 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """FencedURI returns a MongoDB connection string through which any driver's writes
         are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
         """
+
+    @_abc_1.abstractmethod
+    def JointURI(
+        self,
+        request: _lease_service_pb2.JointURIRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.JointURIResponse, _abc.Awaitable[_lease_service_pb2.JointURIResponse]]:
+        """JointURI is FencedURI under several tenures, with JointWrite's rules."""
 
     @_abc_1.abstractmethod
     def Check(
