@@ -21,6 +21,9 @@ class WorkFailedError(Exception):
 _REASONS: dict[type[BaseException], str] = {
     asyncio.CancelledError: "CANCELLED",
     leased.StoppedError: "CANCELLED",
+    leased.HandoverError: "HANDOVER",
+    leased.SeatsDifferError: "SEATS_DIFFER",
+    leased.UpgradeNeededError: "UPGRADE_NEEDED",
     WorkFailedError: "WORK_FAILED",
     leased.LeaseHeldError: "LEASE_HELD",
     leased.LeaseLostError: "LEASE_LOST",
@@ -48,10 +51,18 @@ def emit(command: Message, event: str, **fields: Any) -> None:
         sys.stdout.flush()
 
 
+def emit_leading(command: Message, lease: leased.Lease | leased.aio.Lease) -> None:
+    also = [{"name": name, "generation": str(generation)} for name, generation in lease.also.items()]
+    fields = {"name": lease.name, "generation": str(lease.generation), "seat": lease.seat, "also": also}
+    emit(command, "leading", job_key=lease.job_key, **fields)
+
+
 def emit_error(command: Message, event: str, error: BaseException) -> None:
-    fields = {"reason": _REASONS.get(type(error), "UNTYPED"), "message": repr(error)}
+    fields: Message = {"reason": _REASONS.get(type(error), "UNTYPED"), "message": repr(error)}
     if isinstance(error, leased.InvalidFieldError):
         fields["field"] = error.field
+    if isinstance(error, leased.SeatsDifferError):
+        fields["seats"] = error.seats
     if isinstance(error, leased.LeaseLostError) and error.end_reason:
         fields["end_reason"] = error.end_reason.name
     emit(command, event, **fields)

@@ -7,7 +7,17 @@ import os
 import sys
 from dataclasses import dataclass, field
 
-from protocol import Message, WorkFailedError, describe, emit, emit_change, emit_error, operations, options
+from protocol import (
+    Message,
+    WorkFailedError,
+    describe,
+    emit,
+    emit_change,
+    emit_error,
+    emit_leading,
+    operations,
+    options,
+)
 
 import leased
 
@@ -21,11 +31,13 @@ class Call:
 
     async def work(self, lease: leased.aio.Lease) -> Message:
         self.lease, self.finish = lease, asyncio.Future()
-        emit(self.command, "leading", generation=str(lease.generation), job_key=lease.job_key)
+        emit_leading(self.command, lease)
         try:
-            finish = await asyncio.shield(self.finish)
-        except asyncio.CancelledError as cancellation:
-            cause: BaseException = cancellation
+            finish = await self.wait_for_finish()
+        except (asyncio.CancelledError, leased.HandoverError) as interruption:
+            cause: BaseException = (
+                leased.HandoverError("asked to stop") if lease.asked_to_stop else interruption
+            )
             try:
                 lease.check()
             except leased.LeaseLostError as loss:
@@ -40,6 +52,18 @@ class Call:
         if finish.get("fail"):
             raise WorkFailedError("the work failed")
         return finish
+
+    async def wait_for_finish(self) -> Message:
+        if self.command["op"] == "lead":
+            return await asyncio.shield(self.finish)
+        asked = asyncio.create_task(self.lease.wait_asked_to_stop())
+        try:
+            await asyncio.wait([self.finish, asked], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            asked.cancel()
+        if not self.finish.done():
+            raise leased.HandoverError("the handle was asked to stop")
+        return self.finish.result()
 
 
 class Worker:

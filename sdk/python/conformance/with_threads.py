@@ -6,7 +6,17 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from protocol import Message, WorkFailedError, describe, emit, emit_change, emit_error, operations, options
+from protocol import (
+    Message,
+    WorkFailedError,
+    describe,
+    emit,
+    emit_change,
+    emit_error,
+    emit_leading,
+    operations,
+    options,
+)
 
 import leased
 
@@ -20,10 +30,12 @@ class Call:
 
     def work(self, lease: leased.Lease) -> Message:
         self.lease, self.finish = lease, None
-        emit(self.command, "leading", generation=str(lease.generation), job_key=lease.job_key)
+        emit_leading(self.command, lease)
         try:
             while self.finish is None:
                 lease.sleep(0.01)
+                if self.command["op"] == "acquire" and lease.asked_to_stop:
+                    raise leased.HandoverError("the handle was asked to stop")
         except leased.LeasedError as error:
             emit_error(self.command, "stopping", error)
             while self.finish is None:

@@ -55,6 +55,7 @@ class Service:
         self.state = lease_pb2.LeaseState()
         self.renew_after = 0.05
         self.valid_for = 60.0
+        self.handover_of: tuple[str, int] | None = None
         self._calls: list[tuple[str, Any]] = []
         self.server = grpc.server(ThreadPoolExecutor(8))
         servicer: Any = self
@@ -75,7 +76,10 @@ class Service:
             if method == "Get":
                 return api.GetResponse(state=self.state)
             response = getattr(api, f"{method}Response")()
+            if method == "Renew" and self.handover_of == (request.name, request.generation):
+                response.lease.handover.to = "successor"
             if method in ("Acquire", "Renew"):
+                response.lease.name = request.name
                 response.lease.generation = len(self.requests("Acquire"))
                 response.lease.renew_after.FromNanoseconds(int(self.renew_after * 1e9))
                 response.lease.valid_for.FromNanoseconds(int(self.valid_for * 1e9))

@@ -32,6 +32,13 @@ from leased.v1 import errors_pb2
         ("wait", -1),
         ("wait", True),
         ("lock_delay", 61),
+        ("seats", 0),
+        ("seats", True),
+        ("seats", 2.0),
+        ("also", "ledger"),
+        ("also", None),
+        ("also", [""]),
+        ("also", [b"ledger"]),
     ],
 )
 def test_bad_terms_never_reach_the_service(

@@ -11,7 +11,7 @@ import pytest
 from service import Service, eventually, hang, refuse
 
 import leased
-from leased._holding import renewal_attempt_limit
+from leased._grant import renewal_attempt_limit
 from leased._route import _rank
 from leased.v1 import lease_service_pb2 as api
 
@@ -66,7 +66,7 @@ def test_a_renewal_counts_from_the_attempt_that_succeeded(service: Service, clie
     with client.acquire("a", ttl=3) as lease:
         started = time.monotonic()
         lease.set_value("new")
-        counted_from = lease._holding._deadline - service.valid_for
+        counted_from = lease._holding.main.deadline - service.valid_for
         assert counted_from >= started + 0.99
         assert len(service.requests("Renew")) > 2 or counted_from <= time.monotonic() - 0.2
 
@@ -347,7 +347,7 @@ def test_the_guard_sets_the_deadline(service: Service, client: leased.Client) ->
     service.renew_after = 30
     started = time.monotonic()
     with client.acquire("a", ttl=60, guard=20) as lease:
-        assert started <= lease._holding._deadline - 40 <= time.monotonic()
+        assert started <= lease._holding.main.deadline - 40 <= time.monotonic()
 
 
 def test_watch_backs_off_from_snapshots_that_break_off(service: Service, client: leased.Client) -> None:
@@ -361,3 +361,10 @@ def test_an_instance_that_does_not_know_uris_has_no_gateway(service: Service, cl
     service.script["FencedURI"] = [lambda context: context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown")]
     with client.acquire("a") as lease, pytest.raises(leased.NoGatewayError, match="upgrade every instance"):
         lease.fenced_uri()
+
+
+def test_a_release_goes_on_after_lead_has_ended_in_an_outage(service: Service) -> None:
+    service.script["Release"] = [refuse("STORE_UNAVAILABLE")] * 3
+    with leased.Client(service.endpoint, retry_for=0) as client:
+        client.lead("a", lambda _: None)
+        eventually(lambda: len(service.requests("Release")) == 4)

@@ -4,7 +4,7 @@ import concurrent.futures
 import inspect
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -28,11 +28,11 @@ class Lease(BaseLease):
     A thread cannot be interrupted, so the work must call `check`, `sleep` or `write` as it goes.
     Leaving a `with` block releases the lease. If the block ended without an error, that completes the job
     key, or raises LeaseLostError if the lease was lost in the meantime. If `stop` is set, the job stays
-    open and the block raises StoppedError.
+    open and the block raises StoppedError; after a request for a handover, HandoverError.
     """
 
-    def __init__(self, session: Session, holding: Holding, stop: threading.Event | None) -> None:
-        super().__init__(session, holding)
+    def __init__(self, session: Session, holding: Holding, stop: threading.Event | None, led: bool) -> None:
+        super().__init__(session, holding, led)
         self._stop = stop
 
     def __enter__(self) -> "Lease":
@@ -41,19 +41,29 @@ class Lease(BaseLease):
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         stop = StoppedError("the stop event is set") if self._stop and self._stop.is_set() else None
         # A block that ends because it saw the event has not finished its job.
-        stopped = error is None and self._holding.job_open and stop is not None
-        self._conclude(finished=error is None and not stopped, error=error, stop=stop).result()
-        if stopped:
-            raise StoppedError("the stop event is set, so the job stays open")
+        unfinished: StoppedError | None = self._unfinished_by_handover()
+        if stop and self._holding.job_open:
+            unfinished = StoppedError("the stop event is set, so the job stays open")
+        self._conclude(finished=error is None and unfinished is None, error=error, stop=stop).result()
+        if error is None and unfinished:
+            raise unfinished
 
     def check(self) -> None:
-        """Raises LeaseLostError if the lease is lost, or StoppedError if `stop` is set. It makes no call."""
+        """Raises LeaseLostError if the lease is lost, or StoppedError if `stop` is set. It makes no call.
+
+        In the work of `lead` it also raises HandoverError, a StoppedError, once a handover is asked for.
+        """
         super().check()
         _check_stop(self._stop)
+        handover = self._holding.signals.handover
+        if self._led and handover:
+            raise handover
 
     def sleep(self, duration: Seconds) -> None:
         """Sleeps, but raises as `check` does as soon as there is cause."""
-        _wait(self._holding.ended, self._stop, check_seconds("duration", duration, 0))
+        signals = self._holding.signals
+        causes: list[Future[Any]] = [signals.ended, signals.asked] if self._led else [signals.ended]
+        _wait(causes, self._stop, check_seconds("duration", duration, 0))
         self.check()
 
     def write(self, *operations: Operation, complete_job: bool = False) -> list[OperationResult]:
@@ -111,12 +121,14 @@ class Client(BaseClient):
         job_key: str = "",
         once_per: str | Seconds | None = None,
         zone: str | ZoneInfo | None = None,
+        seats: int = 1,
+        also: Collection[str] = (),
         stop: threading.Event | None = None,
     ) -> T:
         """Waits for the lease, calls work in this thread, releases, and returns what work returned.
 
-        If the tenure is lost, it waits for work to end, stands again and calls work again. Work that returns
-        completes the job key. The keywords are those of `acquire`.
+        After a loss or a handover it waits for work to end, stands again and calls work again. Work that
+        returns without having been told to stop completes the job key. The keywords are those of `acquire`.
 
         Raises:
             LeaseHeldError: `wait` is over. With 0, a host skips a run that another has.
@@ -127,12 +139,13 @@ class Client(BaseClient):
             raise invalid("work", "must be a plain function; leased.aio.Client takes an async one")
         if inspect.isgeneratorfunction(work) or inspect.isasyncgenfunction(work):
             raise invalid("work", "must not be a generator: calling one runs none of it")
-        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone, seats, also)
         campaign = self._session.campaign(terms)
         try:
             while True:
                 _check_stop(stop)
-                lease = Lease(self._session, _result(self._session.stand(campaign, wait), stop), stop)
+                holding = _result(self._session.stand(campaign, wait), stop)
+                lease = Lease(self._session, holding, stop, led=True)
                 try:
                     with lease:
                         result = work(lease)
@@ -140,7 +153,7 @@ class Client(BaseClient):
                             result.close()
                             raise invalid("work", "returned a coroutine, which only leased.aio.Client runs")
                         # Work may have returned early because it saw the event.
-                        if not lease._holding.job_completed:
+                        if not holding.job_completed:
                             _check_stop(stop)
                         return result
                 except Exception as error:
@@ -162,6 +175,8 @@ class Client(BaseClient):
         job_key: str = "",
         once_per: str | Seconds | None = None,
         zone: str | ZoneInfo | None = None,
+        seats: int = 1,
+        also: Collection[str] = (),
         stop: threading.Event | None = None,
     ) -> Lease:
         """Starts a tenure, which the caller must release. Durations are seconds or timedeltas.
@@ -178,18 +193,22 @@ class Client(BaseClient):
             once_per: Makes the current period the job key: "hour", "day", "week", "month" or a duration
                 that divides a day. A call just before a period begins waits for it, and runs that one.
             zone: The IANA time zone of `once_per`. The default is UTC.
+            seats: How many may hold the name at once, up to 1,000. Not with a job key, a period or `also`.
+            also: Up to 15 other names to hold with this one. `wait` covers them all, losing any loses the
+                lease, and every write is fenced by all. The value and the job key belong to `name`.
             stop: Once set, ends the wait, and makes the lease's `check` and `sleep` raise StoppedError.
 
         Raises:
             LeaseHeldError: The lease was not granted in time.
             JobCompletedError: The job key is already complete.
+            SeatsDifferError: The name is in use with another number of seats.
             UnavailableError: No instance answered.
         """
-        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone, seats, also)
         campaign = self._session.campaign(terms)
         _check_stop(stop)
         try:
-            return Lease(self._session, _result(self._session.acquire(campaign, wait), stop), stop)
+            return Lease(self._session, _result(self._session.acquire(campaign, wait), stop), stop, led=False)
         except BaseException:
             self._session.withdraw(campaign)
             raise
@@ -229,17 +248,18 @@ class Client(BaseClient):
 
 def _result(future: Future[T], stop: threading.Event | None = None) -> T:
     try:
-        _wait(future, stop, FOREVER)
+        _wait([future], stop, FOREVER)
         return future.result()
     finally:
         future.cancel()
 
 
-def _wait(future: Future[Any], stop: threading.Event | None, duration: float) -> None:
+def _wait(futures: Collection[Future[Any]], stop: threading.Event | None, duration: float) -> None:
     deadline = time.monotonic() + duration
-    while not future.done() and (left := deadline - time.monotonic()) > 0:
+    while not any(future.done() for future in futures) and (left := deadline - time.monotonic()) > 0:
         _check_stop(stop)
-        concurrent.futures.wait([future], min(left, _STOP_POLL if stop else threading.TIMEOUT_MAX))
+        limit = min(left, _STOP_POLL if stop else threading.TIMEOUT_MAX)
+        concurrent.futures.wait(futures, limit, concurrent.futures.FIRST_COMPLETED)
 
 
 def _check_stop(stop: threading.Event | None) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import random
 import time
 import uuid
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
 
 from leased._errors import (
     ClosedError,
@@ -18,11 +18,12 @@ from leased._errors import (
     UnavailableError,
 )
 from leased._fields import FOREVER, Terms
-from leased._holding import Holding, log
+from leased._holding import Holding
 from leased._instance import Instance
 from leased._loop import Loop, abandon
-from leased._route import ATTEMPT_LIMIT, Route
+from leased._route import ATTEMPT_LIMIT, Route, log
 from leased._state import Status
+from leased.v1 import lease_pb2
 from leased.v1 import lease_service_pb2 as api
 
 # The API has no "forever"; ten years fit every language's durations.
@@ -72,7 +73,7 @@ class Campaign:
         while True:
             if self._closed:
                 raise ClosedError("the client was closed during the call")
-            self._asking = asyncio.create_task(self._ask(max(deadline - time.monotonic(), 0), on_disabled))
+            self._asking = asyncio.create_task(self._take_all(deadline, on_disabled))
             try:
                 return await self._asking
             except LeaseHeldError:
@@ -81,7 +82,7 @@ class Campaign:
                     raise
                 await _pause(_REQUEUE)
             except LeaseLostError:
-                # The grant lapsed on its way here.
+                # A grant lapsed on its way here, or ended while the next was waited for.
                 if time.monotonic() >= deadline:
                     raise
 
@@ -91,6 +92,8 @@ class Campaign:
         Only a wait without end goes on through outages and bans.
         """
         if self.holding:
+            await _wait_for_release(self.holding, wait + self._retry_for)
+        if self.holding and self.holding.was_lost:
             await self._back_off()
         said: set[str] = set()
 
@@ -142,55 +145,75 @@ class Campaign:
         if self._asking:
             await asyncio.wait([self._asking])
 
-    async def _ask(self, wait: float, on_disabled: _OnDisabled | None) -> Holding:
-        request_id = uuid.uuid4().hex
-        first_sent = time.monotonic()
+    async def _take_all(self, deadline: float, on_disabled: _OnDisabled | None) -> Holding:
+        """Every client takes names in one order, so that none waits for another in a circle."""
+        holding = Holding(self.terms, self._route, self._retry_for)
+        # Code points sort as their UTF-8 bytes do.
+        first, *rest = sorted([self.terms.name, *self.terms.also])
         try:
-            response = await self._route.retry(
-                lambda instance: self._send(
-                    instance, request_id, first_sent + wait - time.monotonic(), on_disabled
-                ),
-                wait + self._retry_for,
-            )
-        except (asyncio.CancelledError, UnavailableError):
-            self._loop.clean_up(self._hand_back(request_id))
-            raise
-        holding = Holding(self.terms, response.lease.generation, self._route, self._retry_for)
-        try:
-            await holding.start(response.lease, first_sent)
-        except BaseException:
-            self._loop.clean_up(holding.give_back())
+            await self._take(holding, first, deadline, on_disabled)
+            for name in rest:
+                await _while_held(holding, self._take(holding, name, deadline, on_disabled))
+        except BaseException as error:
+            giving_back = self._loop.clean_up(holding.give_back())
+            # A caller that was refused may ask again at once, and must not find its own leases in the way.
+            if isinstance(error, LeasedError) and not isinstance(error, UnavailableError):
+                await asyncio.wait([giving_back])
             raise
         self.holding = holding
         return holding
 
+    async def _take(
+        self, holding: Holding, name: str, deadline: float, on_disabled: _OnDisabled | None
+    ) -> None:
+        request = self._request(name)
+        first_sent = time.monotonic()
+        try:
+            lease = await self._route.retry(
+                lambda instance: self._send(instance, request, deadline - time.monotonic(), on_disabled),
+                max(deadline - first_sent, 0) + self._retry_for,
+            )
+        except (asyncio.CancelledError, UnavailableError):
+            self._loop.clean_up(self._hand_back(request))
+            raise
+        await holding.add(name, lease, first_sent)
+
+    def _request(self, name: str) -> api.AcquireRequest:
+        terms = self.terms
+        request = api.AcquireRequest(name=name, holder=terms.holder, request_id=uuid.uuid4().hex)
+        request.ttl.FromNanoseconds(round(terms.ttl * 1e9))
+        request.lock_delay.FromNanoseconds(round(terms.lock_delay * 1e9))
+        if name == terms.name:
+            request.MergeFrom(api.AcquireRequest(value=terms.value, job_key=terms.job_key, slot=terms.slot))
+        return request
+
     async def _send(
-        self, instance: Instance, request_id: str, wait: float, on_disabled: _OnDisabled | None = None
-    ) -> api.AcquireResponse:
-        request = api.AcquireRequest(
-            name=self.terms.name,
-            holder=self.terms.holder,
-            request_id=request_id,
-            value=self.terms.value,
-            job_key=self.terms.job_key,
-            slot=self.terms.slot,
-        )
+        self, instance: Instance, request: api.AcquireRequest, wait: float, on_disabled: _OnDisabled | None
+    ) -> lease_pb2.Lease:
         wait = min(max(wait, 0), _LONGEST_WAIT)
-        request.ttl.FromNanoseconds(round(self.terms.ttl * 1e9))
         request.wait.FromNanoseconds(round(wait * 1e9))
-        request.lock_delay.FromNanoseconds(round(self.terms.lock_delay * 1e9))
         if not wait:
-            return await instance.call(instance.leases.Acquire, request, self._attempt_limit)
+            return await self._call(instance, request, self._attempt_limit)
 
         limit = None if wait == _LONGEST_WAIT else wait + self._attempt_limit
-        call = asyncio.create_task(instance.call(instance.leases.Acquire, request, limit))
+        call = asyncio.create_task(self._call(instance, request, limit))
         probes = asyncio.create_task(self._keep_probing(instance))
-        reads = [asyncio.create_task(self._follow_disabled(instance, on_disabled))] if on_disabled else []
+        reads = []
+        if on_disabled:
+            reads.append(asyncio.create_task(self._follow_disabled(instance, request.name, on_disabled)))
         try:
             await asyncio.wait([call, probes], return_when=asyncio.FIRST_COMPLETED)
             return call.result() if call.done() else probes.result()
         finally:
             abandon([call, probes, *reads])
+
+    async def _call(
+        self, instance: Instance, request: api.AcquireRequest, limit: float | None
+    ) -> lease_pb2.Lease:
+        if self.terms.seats == 1:
+            return (await instance.call(instance.leases.Acquire, request, limit)).lease
+        seat = api.AcquireSeatRequest(acquire=request, seats=self.terms.seats)
+        return (await instance.call(instance.leases.AcquireSeat, seat, limit)).lease
 
     async def _keep_probing(self, instance: Instance) -> NoReturn:
         """A queue is as silent as a frozen instance. This tells them apart, by raising for the second."""
@@ -200,36 +223,66 @@ class Campaign:
             self._route.answered()
             await asyncio.sleep(self._attempt_limit / 2)
 
-    async def _follow_disabled(self, instance: Instance, on_disabled: _OnDisabled) -> None:
+    async def _follow_disabled(self, instance: Instance, name: str, on_disabled: _OnDisabled) -> None:
         """A waiter stays queued while the lease is disabled, so only the lease's state shows that."""
-        request = api.GetRequest(name=self.terms.name)
+        request = api.GetRequest(name=name)
         await _pause(_FIRST_STATE_READ)
         while True:
             try:
                 state = (await instance.call(instance.leases.Get, request, ATTEMPT_LIMIT)).state
                 if state.disabled:
-                    on_disabled(f"the lease is disabled: {state.disabled_reason or 'no reason was given'}")
+                    on_disabled(f"{name!r} is disabled: {state.disabled_reason or 'no reason was given'}")
             except NotAllowedError:
                 return
             except LeasedError:
                 pass  # An outage shows in the queued request itself.
             await _pause(_STATE_READ_INTERVAL)
 
-    async def _hand_back(self, request_id: str) -> None:
+    async def _hand_back(self, request: api.AcquireRequest) -> None:
         """Replays an abandoned request without its wait, to learn whether it was granted.
 
         One try for each instance is enough: a grant that is missed here lapses in one TTL.
         """
         for instance in self._route.instances:
             try:
-                response = await self._send(instance, request_id, 0)
-                release = api.ReleaseRequest(name=self.terms.name, generation=response.lease.generation)
+                lease = await self._send(instance, request, 0, None)
+                release = api.ReleaseRequest(name=lease.name, generation=lease.generation)
                 await instance.call(instance.leases.Release, release, self._attempt_limit)
             except UnavailableError:
                 continue
             except LeasedError:
                 pass
             return
+
+
+async def _while_held(holding: Holding, taking: Coroutine[Any, Any, None]) -> None:
+    """Gives up taking a further lease, with LeaseLostError, if one that is held is lost or asked for."""
+    task = asyncio.create_task(taking)
+    signals = holding.signals
+    awaited: list[asyncio.Future[Any]] = [
+        task,
+        asyncio.wrap_future(signals.ended),
+        asyncio.wrap_future(signals.asked),
+    ]
+    try:
+        await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        abandon([task])
+        # It starts its hand-back as it ends, and closing the client must find that.
+        await asyncio.wait([task])
+    if task.cancelled():
+        raise signals.loss or LeaseLostError(str(signals.handover))
+    task.result()
+    holding.check()
+
+
+async def _wait_for_release(previous: Holding, patience: float) -> None:
+    """Keeps a lead from queueing behind its own dead tenure."""
+    if not previous.late_release:
+        return
+    released, _ = await asyncio.wait([previous.late_release], timeout=min(patience, _LONGEST_WAIT))
+    if not released:
+        raise UnavailableError(f"no instance answered the release of {previous}")
 
 
 async def _pause(seconds: float) -> None:

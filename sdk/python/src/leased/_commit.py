@@ -29,6 +29,7 @@ _TURNED_AWAY = (
     errors.NotAllowedError,
     errors.WriteRejectedError,
     errors.InvalidFieldError,
+    errors.UpgradeNeededError,
 )
 
 

@@ -46,6 +46,15 @@ class SlotRefusedError(LeasedError):
     """The period is ahead of the service's clock, is resting after a try, or has used up its tries."""
 
 
+class SeatsDifferError(LeasedError):
+    """The name is in use with another number of seats."""
+
+    @property
+    def seats(self) -> int:
+        """The number in force. A plain lease has 1."""
+        return int(self.details.get("seats", 0))
+
+
 class WriteError(LeasedError):
     """A fenced write was refused and none of it was applied. The tenure goes on."""
 
@@ -94,7 +103,7 @@ class NoGatewayError(LeasedError):
 
 
 class UpgradeNeededError(LeasedError):
-    """The feature is off until an operator runs `leased upgrade`. Nothing was done."""
+    """The feature needs newer instances, or an operator to run `leased upgrade`. Nothing was done."""
 
 
 class UnavailableError(LeasedError):
@@ -106,7 +115,11 @@ class OverloadedError(UnavailableError):
 
 
 class StoppedError(LeasedError):
-    """The caller's stop event was set."""
+    """The work was asked to stop, by the caller's stop event or by a handover."""
+
+
+class HandoverError(StoppedError):
+    """An operator asked the work to make way for another holder. The lease is valid until it is released."""
 
 
 class ClosedError(LeasedError):

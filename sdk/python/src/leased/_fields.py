@@ -5,6 +5,7 @@ import os
 import socket
 import time
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -26,6 +27,8 @@ MAX_RETRY_FOR = 300
 
 _MAX_LABEL_BYTES = 256
 _MAX_VALUE_BYTES = 4096
+_MAX_SEATS = 1000
+_MAX_OTHER_NAMES = 15
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Terms:
     lock_delay: float
     job_key: str
     slot: job_pb2.Slot | None
+    seats: int
+    also: tuple[str, ...]
 
 
 def check_terms(
@@ -52,6 +57,8 @@ def check_terms(
     job_key: str,
     once_per: str | Seconds | None,
     zone: str | ZoneInfo | None,
+    seats: int,
+    also: Collection[str],
 ) -> Terms:
     """Also chooses the period, which then holds for the whole call."""
     slot = None
@@ -62,8 +69,9 @@ def check_terms(
     elif zone is not None:
         raise invalid("zone", "needs once_per")
     ttl = check_seconds("ttl", ttl, 0.5, 24 * 3600)
+    others = _check_also(also, check_name(name))
     return Terms(
-        name=check_name(name),
+        name=name,
         holder=check_label("holder", f"{socket.gethostname()}:{os.getpid()}" if holder is None else holder),
         ttl=ttl,
         guard=None if guard is None else check_seconds("guard", guard, 0.001, ttl / 2),
@@ -71,7 +79,38 @@ def check_terms(
         lock_delay=check_seconds("lock_delay", lock_delay, 0, 60),
         job_key=check_label("job_key", job_key),
         slot=slot,
+        seats=_check_seats(seats, name, job_key, others),
+        also=others,
     )
+
+
+def _check_seats(seats: int, name: str, job_key: str, also: tuple[str, ...]) -> int:
+    if isinstance(seats, bool) or not isinstance(seats, int) or not 1 <= seats <= _MAX_SEATS:
+        raise invalid("seats", f"must be a whole number from 1 to {_MAX_SEATS}, not {seats!r}")
+    if seats == 1:
+        return seats
+    if job_key:
+        raise invalid("seats", "cannot be combined with job_key or once_per: a job has one holder")
+    if also:
+        raise invalid("seats", "cannot be combined with also")
+    check_text("name", name, _MAX_LABEL_BYTES - len(f"#seat-{_MAX_SEATS}"))
+    return seats
+
+
+def _check_also(also: Collection[str], name: str) -> tuple[str, ...]:
+    # A str is a collection too, of one lease for each letter.
+    if isinstance(also, str) or not isinstance(also, Collection):
+        raise invalid("also", f"must be a list of names, not a {type(also).__name__}")
+    if len(also) > _MAX_OTHER_NAMES:
+        raise invalid("also", f"must have at most {_MAX_OTHER_NAMES} names, not {len(also)}")
+    seen = {name}
+    for other in also:
+        if not check_label("also", other):
+            raise invalid("also", "must not have an empty name")
+        if other in seen:
+            raise invalid("also", f"must not repeat a name, but repeats {other!r}")
+        seen.add(other)
+    return tuple(also)
 
 
 def _check_length(once_per: str | Seconds) -> int:

@@ -1,81 +1,71 @@
-"""One granted tenure: its renewals, its deadline, its writes and its end."""
+"""What stands behind one handle: its grants, their writes and their end."""
 
 import asyncio
-import logging
-import random
-import threading
 import time
-from concurrent.futures import Future
-
-from google.protobuf.duration_pb2 import Duration
 
 from leased._commit import commit
 from leased._errors import LeasedError, LeaseLostError, UnavailableError
-from leased._fields import Terms, invalid
+from leased._fields import FOREVER, Terms, invalid
+from leased._grant import Grant
 from leased._instance import Instance
-from leased._loop import abandon
-from leased._route import ATTEMPT_LIMIT, Route
+from leased._route import ATTEMPT_LIMIT, Route, log
+from leased._signals import Signals
 from leased.v1 import job_pb2, lease_pb2
 from leased.v1 import lease_service_pb2 as api
-
-log = logging.getLogger("leased")
 
 # The 5 s that a write may run, and the 3 s that a frozen instance may hold it up.
 _WRITE_ATTEMPT_LIMIT = 8.0
 _SHORTEST_RELEASE = 1.0
 
-# Each attempt is a request of its own, so this is when the one that succeeded was sent, and its answer.
-_Renewal = tuple[float, lease_pb2.Lease]
-
 
 class Holding:
-    """`ended`, `loss`, `check` and `lose` work on any thread; the rest belongs to the client's loop."""
+    """Gets one grant for each name of its terms, and is given to the caller only when it has them all.
 
-    def __init__(self, terms: Terms, generation: int, route: Route, retry_for: float) -> None:
+    From then on its properties, `check` and `lose` work on any thread; the rest belongs to the client's loop.
+    """
+
+    def __init__(self, terms: Terms, route: Route, retry_for: float) -> None:
         self.terms = terms
-        self.generation = generation
+        self.signals = Signals()
+        self.grants: dict[str, Grant] = {}
+        """By the name that was asked for, which for a seat is not the grant's own."""
         self.job_completed = False
-        self.was_lost = False
-        """Whether it ended against its holder's will."""
+        self.was_refused = False
+        """Whether the service would not complete the job, because the tenure had ended."""
         self.let_go = False
         """Whether the holder has asked to release it."""
-        self.ended: Future[LeaseLostError] = Future()
+        self.late_release: asyncio.Task[None] | None = None
+        """Goes on with a release that met an outage, until it is answered or the client is closed."""
         self._route = route
         self._retry_for = retry_for
-        self._attempt_limit = renewal_attempt_limit(terms.ttl)
-        self._ending = threading.RLock()
-        self._deadline = self._renew_at = 0.0
-        self._last_failure: LeasedError | None = None
-        self._value: str | None = None
-        self._renewing = asyncio.Lock()
         self._releasing = asyncio.Lock()
-        self._released = False
         self._outcome: job_pb2.Outcome | None = None
-        self._tasks: list[asyncio.Task[None]] = []
 
     def __str__(self) -> str:
-        return f"lease {self.terms.name!r} generation {self.generation}"
+        return " with ".join(map(str, self.grants.values()))
 
-    async def start(self, lease: lease_pb2.Lease, first_sent: float) -> None:
+    async def add(self, name: str, lease: lease_pb2.Lease, first_sent: float) -> None:
         """Returns once the grant can be trusted, with renewals running."""
-        if time.monotonic() >= first_sent + _seconds(lease.renew_after):
-            first_sent, lease = await self._send_renewal(self.terms.ttl)
-        self._trust(lease, first_sent)
-        self.check()
-        self._tasks = [asyncio.create_task(self._keep_renewing()), asyncio.create_task(self._keep_time())]
-        log.info("%s acquired", self)
+        self.grants[name] = Grant(lease, self.terms, self._route, self.signals)
+        await self.grants[name].start(lease, first_sent)
+
+    @property
+    def main(self) -> Grant:
+        return self.grants[self.terms.name]
+
+    @property
+    def others(self) -> list[Grant]:
+        return [grant for name, grant in self.grants.items() if name != self.terms.name]
 
     @property
     def loss(self) -> LeaseLostError | None:
-        """Why the tenure is over. Reads the clock, for the timer may not have run since a freeze."""
-        if not self.ended.done() and time.monotonic() >= self._deadline:
-            cause = f"; the last attempt said: {self._last_failure}" if self._last_failure else ""
-            self.lose(LeaseLostError(f"{self} was not renewed before its deadline{cause}"))
-        if not self.ended.done():
-            return None
-        # A copy, because a raised exception collects a traceback.
-        first = self.ended.result()
-        return LeaseLostError(str(first), first.details)
+        """Why the work may not go on, by the earliest deadline."""
+        return next((loss for grant in self.grants.values() if (loss := grant.loss)), None)
+
+    @property
+    def was_lost(self) -> bool:
+        """Whether it ended against its holder's will."""
+        return self.signals.was_lost or self.was_refused
 
     @property
     def job_open(self) -> bool:
@@ -87,29 +77,24 @@ class Holding:
             raise loss
 
     def lose(self, cause: LeaseLostError) -> None:
-        with self._ending:
-            if self.ended.done():
-                return
-            self.was_lost = True
-            self.ended.set_result(cause)
-        log.warning("%s lost: %s", self, cause)
+        self.signals.lose(self, cause)
 
     async def set_value(self, value: str) -> None:
-        self.check()
-        # Every later renewal carries the value too, which repairs an older copy that lands late.
-        self._value = value
-        await self._renew()
+        await self.main.set_value(value)
 
     async def write(self, request: api.FencedWriteRequest) -> api.FencedWriteResponse:
         self.check()
+        joint = api.JointWriteRequest(write=request, also=self._also()) if self.terms.also else None
+
+        async def send(instance: Instance) -> api.FencedWriteResponse:
+            if joint is None:
+                return await instance.call(instance.writes.FencedWrite, request, _WRITE_ATTEMPT_LIMIT)
+            response = await instance.call(instance.writes.JointWrite, joint, _WRITE_ATTEMPT_LIMIT)
+            return api.FencedWriteResponse(results=response.results)
+
         try:
             # Retries go on after a loss: only the receipt can tell whether the first copy applied.
-            response = await commit(
-                "the write",
-                lambda instance: instance.call(instance.writes.FencedWrite, request, _WRITE_ATTEMPT_LIMIT),
-                self._route,
-                self._retry_for,
-            )
+            response = await commit("the write", send, self._route, self._retry_for)
         except LeaseLostError as error:
             self.lose(error)
             raise
@@ -118,10 +103,15 @@ class Holding:
 
     async def fenced_uri(self, database: str) -> str:
         self.check()
-        request = api.FencedURIRequest(name=self.terms.name, generation=self.generation, database=database)
+        request = api.FencedURIRequest(
+            name=self.main.name, generation=self.main.generation, database=database
+        )
 
         async def send(instance: Instance) -> str:
-            return (await instance.call(instance.leases.FencedURI, request, ATTEMPT_LIMIT)).uri
+            if not self.terms.also:
+                return (await instance.call(instance.leases.FencedURI, request, ATTEMPT_LIMIT)).uri
+            joint = api.JointURIRequest(uri=request, also=self._also())
+            return (await instance.call(instance.leases.JointURI, joint, ATTEMPT_LIMIT)).uri
 
         try:
             return await self._route.retry(send, self._retry_for)
@@ -134,41 +124,23 @@ class Holding:
         async with self._releasing:
             if complete_job and not self.terms.job_key:
                 raise invalid("complete_job", "needs a lease that was acquired with a job_key")
-            complete_job = complete_job and not self.job_completed
-            if self._released and not complete_job:
-                return
             self.let_go = True
-            if complete_job:
-                self._report(job_pb2.Outcome(kind=job_pb2.OUTCOME_KIND_COMPLETED))
-            with self._ending:
-                if not self.loss:
-                    self.ended.set_result(LeaseLostError(f"{self} was released", {"end_reason": "RELEASED"}))
-            for task in self._tasks:
-                task.cancel()
-            request = api.ReleaseRequest(
-                name=self.terms.name,
-                generation=self.generation,
-                complete_job=complete_job,
-                outcome=self._outcome,
-            )
-
-            async def send(instance: Instance) -> None:
-                await instance.call(instance.leases.Release, request, ATTEMPT_LIMIT)
-
-            if complete_job:
-                await commit("the job's completion", send, self._route, self._retry_for)
+            if not self.loss:
+                self.signals.let_go(self)
+            for grant in self.grants.values():
+                grant.stop_renewing()
+            if complete_job and not self.job_completed:
+                await self._complete()
             else:
-                # Past its deadline the lease is about to lapse anyway.
-                useful_for = max(self._deadline - time.monotonic(), _SHORTEST_RELEASE)
-                await self._route.retry(send, min(useful_for, self._retry_for))
-            self._released = True
-            self.job_completed |= complete_job
-            log.info("%s released", self)
+                await self._release_all(self._release_patience())
 
     async def give_back(self) -> None:
         """Releases where a failure must not hide the work's own outcome."""
         try:
             await self.release(complete_job=False)
+        except UnavailableError as error:
+            log.warning("%s was not released, still trying: %s", self, error)
+            self.late_release = self.late_release or asyncio.create_task(self._keep_releasing())
         except LeasedError as error:
             log.warning("%s was not released and will lapse: %s", self, error)
 
@@ -186,7 +158,7 @@ class Holding:
         except LeaseLostError as error:
             if not self.was_lost:
                 log.warning("%s lost before its job was completed: %s", self, error)
-            self.was_lost = True
+            self.was_refused = True
             raise
         finally:
             await self.give_back()
@@ -195,80 +167,39 @@ class Holding:
         """The first report counts."""
         self._outcome = self._outcome or outcome
 
-    def _trust(self, lease: lease_pb2.Lease, sent: float) -> None:
-        guard = self.terms.guard
-        self._deadline = sent + (_seconds(lease.valid_for) if guard is None else self.terms.ttl - guard)
-        self._renew_at = sent + _seconds(lease.renew_after) * random.uniform(0.8, 1)
-        self._last_failure = None
+    def _also(self) -> list[api.TenureID]:
+        return [api.TenureID(name=grant.name, generation=grant.generation) for grant in self.others]
 
-    async def _keep_time(self) -> None:
-        while True:
-            await asyncio.sleep(self._deadline - time.monotonic())
-            if self.loss:
-                return
-
-    async def _keep_renewing(self) -> None:
-        while not self.loss:
-            await asyncio.sleep(self._renew_at - time.monotonic())
-            try:
-                await self._renew()
-            except LeaseLostError:
-                return
-            except Exception as error:
-                # A refusal, such as of the credential, or a lack of threads may pass before the deadline.
-                log.warning("%s was not renewed: %s", self, error)
-                self._renew_at = time.monotonic() + self._attempt_limit / 2
-
-    async def _renew(self) -> None:
-        async with self._renewing:
+    async def _complete(self) -> None:
+        """Releases the main lease first, so that its job is completed under all of them."""
+        if self.terms.also and self.signals.was_lost:
+            # The service would look at the main lease only, which may not be the one that was lost.
+            await self._release_all(self._release_patience())
             self.check()
-            try:
-                sent, lease = await self._send_renewal(self._deadline - time.monotonic())
-            except LeaseLostError as error:
-                self.lose(error)
-                raise
-            # A reply that comes after the deadline brings nothing back.
-            self.check()
-            self._trust(lease, sent)
-            log.debug("%s renewed", self)
-
-    async def _send_renewal(self, patience: float) -> _Renewal:
-        """A slow call stays open beside the next, for it may be MongoDB that is slow, on every instance."""
-        request = api.RenewRequest(name=self.terms.name, generation=self.generation, value=self._value)
-        calls: set[asyncio.Task[_Renewal]] = set()
-
-        async def send(instance: Instance) -> _Renewal:
-            sent = time.monotonic()
-            return sent, (await instance.call(instance.leases.Renew, request, 3 * self._attempt_limit)).lease
-
-        async def attempt(instance: Instance) -> _Renewal:
-            calls.add(asyncio.create_task(send(instance)))
-            done, _ = await asyncio.wait(
-                calls, timeout=self._attempt_limit, return_when=asyncio.FIRST_COMPLETED
-            )
-            try:
-                if not done:
-                    raise UnavailableError(f"{instance.endpoint} did not answer in time")
-                call = done.pop()
-                calls.remove(call)
-                return call.result()
-            except LeasedError as error:
-                self._last_failure = error
-                raise
-
+        self._report(job_pb2.Outcome(kind=job_pb2.OUTCOME_KIND_COMPLETED))
         try:
-            return await self._route.retry(attempt, patience)
+            await self.main.release(True, self._outcome, self._retry_for)
+            self.job_completed = True
         finally:
-            abandon(calls)
+            # Their failure must not be taken for the completion's.
+            for failure in await self._release_each(self.others, self._release_patience()):
+                log.warning("%s: another lease was not released: %s", self.main, failure)
 
+    def _release_patience(self) -> float:
+        """How long a release may hold up its caller: past its deadline the lease is about to lapse anyway."""
+        deadline = max((grant.deadline for grant in self.grants.values()), default=0)
+        return min(max(deadline - time.monotonic(), _SHORTEST_RELEASE), self._retry_for)
 
-def renewal_attempt_limit(ttl: float) -> float:
-    """A third of the TTL leaves time for three attempts before the deadline.
+    async def _keep_releasing(self) -> None:
+        """After a restart the service counts a whole TTL afresh, and only a release shortens that."""
+        for failure in await self._release_each(list(self.grants.values()), FOREVER):
+            log.warning("%s was not released and will lapse: %s", self, failure)
 
-    5 s covers waiting for a primary and then for a majority, 2 s each after a MongoDB failover.
-    """
-    return min(ttl / 3, 5)
+    async def _release_all(self, patience: float) -> None:
+        if failures := await self._release_each(list(self.grants.values()), patience):
+            raise failures[0]
 
-
-def _seconds(duration: Duration) -> float:
-    return duration.ToNanoseconds() / 1e9
+    async def _release_each(self, grants: list[Grant], patience: float) -> list[BaseException]:
+        """Returns the failures, none of which keeps another lease from being released."""
+        releases = [grant.release(False, self._outcome, patience) for grant in grants]
+        return [failure for failure in await asyncio.gather(*releases, return_exceptions=True) if failure]

@@ -53,6 +53,7 @@ _ERRORS: dict[str, type[errors.LeasedError]] = {
     "SLOT_AHEAD": errors.SlotRefusedError,
     "SLOT_BACKOFF": errors.SlotRefusedError,
     "SLOT_EXHAUSTED": errors.SlotRefusedError,
+    "SEATS_DIFFER": errors.SeatsDifferError,
     "EXPECTATION_FAILED": errors.ExpectationFailedError,
     "DUPLICATE_KEY": errors.DuplicateKeyError,
     "WRITE_REJECTED": errors.WriteRejectedError,
@@ -74,11 +75,6 @@ _UNKNOWN_OUTCOMES = (
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.INTERNAL,
     grpc.StatusCode.UNKNOWN,
-)
-
-_OLDER_RELEASE = (
-    "the instance is of a release that has no gateway: upgrade every instance,"
-    " and start them with --gateway-listen"
 )
 
 # grpc.health.v1.HealthCheckResponse{status: SERVING}, which is not worth a dependency.
@@ -120,11 +116,24 @@ class Instance:
         try:
             response = call.result()
         except grpc.RpcError as error:
-            if method is self.leases.FencedURI and error.code() is grpc.StatusCode.UNIMPLEMENTED:
-                raise errors.NoGatewayError(_OLDER_RELEASE) from None
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                self._raise_if_newer(method)
             raise self.translate(error) from None
         self._monitor.answered()
         return response
+
+    def _raise_if_newer(self, method: object) -> None:
+        """Explains a method that instances of an older release lack."""
+        older = f"{self.endpoint} is of a release that has no"
+        if method is self.leases.FencedURI:
+            advice = "upgrade every instance, and start them with --gateway-listen"
+            raise errors.NoGatewayError(f"{older} gateway: {advice}") from None
+        if method is self.leases.AcquireSeat:
+            raise errors.UpgradeNeededError(f"{older} seats: upgrade every instance") from None
+        if method is self.writes.JointWrite or method is self.leases.JointURI:
+            raise errors.UpgradeNeededError(
+                f"{older} fence for several leases: upgrade every instance"
+            ) from None
 
     async def _is_silent(self) -> bool:
         call = self._health.future(b"", timeout=PROBE_LIMIT)

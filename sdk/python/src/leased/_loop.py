@@ -42,9 +42,11 @@ class Loop:
             if not self._closed:
                 self._loop.call_soon_threadsafe(function)
 
-    def clean_up(self, cleanup: Coroutine[Any, Any, None]) -> None:
+    def clean_up(self, cleanup: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Starts a short task that close lets finish. Call it on the loop."""
-        self._spare(self._loop.create_task(cleanup))
+        task = self._loop.create_task(cleanup)
+        self._spare(task)
+        return task
 
     def close(self, first: Callable[[], None]) -> bool:
         """Calls first on the loop, waits for the clean-ups, cancels the rest and ends the thread.

@@ -9,14 +9,14 @@ from bson.int64 import Int64
 
 from leased import _fields
 from leased._campaign import Campaign
-from leased._errors import LeaseLostError, StoppedError
+from leased._errors import HandoverError, LeaseLostError, StoppedError
 from leased._fields import DEFAULT_RETRY_FOR, Seconds, Terms
-from leased._holding import Holding, log
+from leased._holding import Holding
 from leased._instance import File, Instance, connect
 from leased._loop import Loop
 from leased._operations import Operation, OperationResult, decode_results, encode_write
 from leased._outcome import judge
-from leased._route import ATTEMPT_LIMIT, Route
+from leased._route import ATTEMPT_LIMIT, Route, log
 from leased._state import LeaseState, Status, decode_state
 from leased._watch import Watch
 from leased.v1 import lease_service_pb2 as api
@@ -44,7 +44,7 @@ class Session:
         async def acquire() -> Holding:
             self._enter(campaign)
             holding = await campaign.acquire(seconds)
-            holding.ended.add_done_callback(lambda _: self.loop.call(lambda: self._leave(campaign)))
+            holding.signals.ended.add_done_callback(lambda _: self.loop.call(lambda: self._leave(campaign)))
             return holding
 
         return self.loop.submit(acquire)
@@ -171,22 +171,36 @@ class BaseClient:
 
 
 class BaseLease:
-    def __init__(self, session: Session, holding: Holding) -> None:
+    def __init__(self, session: Session, holding: Holding, led: bool) -> None:
         self._session = session
         self._holding = holding
+        self._led = led
+        """Whether this is the lease of lead's work, which a handover interrupts."""
+        self._made_way = False
+        """Whether a handover had been asked for when the work ended."""
 
     def __repr__(self) -> str:
         return f"<{self._holding}>"
 
     @property
     def name(self) -> str:
-        """The lease's name."""
-        return self._holding.terms.name
+        """The lease's name. A seat has its own, NAME#seat-NUMBER."""
+        return self._holding.main.name
+
+    @property
+    def seat(self) -> int:
+        """The seat's number, from 1, or zero for a plain lease."""
+        return self._holding.main.seat
+
+    @property
+    def also(self) -> dict[str, int]:
+        """The generation of each other lease that is held with this one, in the order of their names."""
+        return {grant.name: Int64(grant.generation) for grant in self._holding.others}
 
     @property
     def generation(self) -> int:
         """The fencing token. It is a bson.Int64, so MongoDB stores it in 64 bits however small it is."""
-        return Int64(self._holding.generation)
+        return Int64(self._holding.main.generation)
 
     @property
     def job_key(self) -> str:
@@ -198,13 +212,18 @@ class BaseLease:
         """Whether the holder may still work, by the clock. Once false, it stays false."""
         return self._holding.loss is None
 
+    @property
+    def asked_to_stop(self) -> bool:
+        """Whether an operator has asked for a handover. The lease is valid until its release or the grace."""
+        return self._holding.signals.asked.done()
+
     def check(self) -> None:
         """Raises LeaseLostError, with the cause, if the lease is lost. It makes no call."""
         self._holding.check()
 
     def _write(self, operations: Sequence[Operation], complete_job: bool) -> Future[api.FencedWriteResponse]:
         codec = self._session.codec
-        request = encode_write(self.name, self._holding.generation, operations, complete_job, codec)
+        request = encode_write(self.name, self._holding.main.generation, operations, complete_job, codec)
         return self._session.loop.submit(lambda: self._holding.write(request))
 
     def _results(self, response: api.FencedWriteResponse) -> list[OperationResult]:
@@ -227,14 +246,24 @@ class BaseLease:
     ) -> Future[None]:
         """error is what the work raised, and stop is the caller's request to stop it, if there was one."""
         loss = self._holding.loss
-        outcome = judge(error, loss if self._holding.was_lost else stop, self._holding.job_completed)
+        handover = self._holding.signals.handover
+        self._made_way = handover is not None and not finished
+        cause = loss if self._holding.was_lost else stop or handover
+        outcome = judge(error, cause, self._holding.job_completed)
         return self._session.loop.submit(lambda: self._holding.conclude(finished, outcome), cleanup=True)
 
     def _stands_again(self, error: BaseException) -> bool:
         """Whether lead should try for another tenure, after work that ended with this error."""
-        if self._holding.was_lost:
+        again = self._holding.was_lost or self._made_way
+        if again:
             self._drop(error)
-        return self._holding.was_lost
+        return again
+
+    def _unfinished_by_handover(self) -> HandoverError | None:
+        """Work that returns after a handover was asked for may have done so early, unless its job is done."""
+        if self._holding.job_completed or not (self._led or self._holding.job_open):
+            return None
+        return self._holding.signals.handover
 
     def _drop(self, error: BaseException) -> None:
         """Logs an error of the work that lead will not raise, unless it only says that it was stopped."""

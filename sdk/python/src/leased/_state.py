@@ -105,6 +105,10 @@ class LeaseState:
     """The bans in force. A watch leaves them out."""
     outcome: Outcome | None = None
     """How the work of `previous` ended. None if its holder has not said, as after a crash."""
+    seats: int = 0
+    """The number of seats in force, or zero for a plain lease. A name with seats has no tenure of its own."""
+    seat_states: tuple["LeaseState", ...] = ()
+    """Its seats that are in use. A watch leaves them out, and gives each seat under its own name."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,8 @@ def decode_state(state: lease_pb2.LeaseState) -> LeaseState:
         disabled_reason=state.disabled_reason,
         bans=tuple(Ban(ban.holder, ban.reason, ban.until.ToDatetime(timezone.utc)) for ban in state.bans),
         outcome=_decode_outcome(state.previous.outcome),
+        seats=state.seats,
+        seat_states=tuple(map(decode_state, state.seat_states)),
     )
 
 

@@ -6,7 +6,7 @@ Renewals run on the client's own thread, so they go on while your event loop is 
 import asyncio
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -27,17 +27,20 @@ class Lease(BaseLease):
 
     A loss cancels the body of an `async with` block, which then raises LeaseLostError, in the manner of
     asyncio.timeout. Leaving the block releases the lease; without an error, it also completes the job key.
+    After a request for a handover the job stays open, and the block raises HandoverError.
     """
 
-    def __init__(self, session: Session, holding: Holding) -> None:
-        super().__init__(session, holding)
+    def __init__(self, session: Session, holding: Holding, led: bool) -> None:
+        super().__init__(session, holding, led)
         self._guarded: asyncio.Task[Any] | None = None
-        self._interrupted = False
+        self._interruptions = 0
         self._lead_cancelled: asyncio.CancelledError | None = None
         self._earlier_cancellations = 0
         self._ended = asyncio.Event()
+        self._asked = asyncio.Event()
         loop = asyncio.get_running_loop()
-        holding.ended.add_done_callback(lambda _: notify(loop, self._on_end))
+        holding.signals.ended.add_done_callback(lambda _: notify(loop, self._on_end))
+        holding.signals.asked.add_done_callback(lambda _: notify(loop, self._on_asked))
 
     async def __aenter__(self) -> "Lease":
         if self._guarded:
@@ -54,12 +57,24 @@ class Lease(BaseLease):
         self, kind: type[BaseException] | None, error: BaseException | None, *_: object
     ) -> None:
         task, self._guarded = self._guarded, None
-        only_by_loss = self._interrupted
-        if sys.version_info >= (3, 11) and task and self._interrupted:
-            only_by_loss = task.uncancel() <= self._earlier_cancellations
-        await self._finish(error)
-        if kind is asyncio.CancelledError and only_by_loss:
+        only_by_lease = self._interruptions > 0
+        if sys.version_info >= (3, 11) and task:
+            for _interruption in range(self._interruptions):
+                only_by_lease = task.uncancel() <= self._earlier_cancellations
+        self._interruptions = 0
+        unfinished = self._unfinished_by_handover() if error is None else None
+        await self._finish(error or unfinished)
+        if unfinished:
+            raise unfinished
+        if kind is asyncio.CancelledError and only_by_lease:
+            handover = self._holding.signals.handover
+            if handover and not self._holding.was_lost:
+                raise handover
             self.check()
+
+    async def wait_asked_to_stop(self) -> None:
+        """Returns once an operator has asked for a handover."""
+        await self._asked.wait()
 
     async def wait_lost(self) -> None:
         """Returns once the tenure is over or past its deadline."""
@@ -105,8 +120,17 @@ class Lease(BaseLease):
 
     def _on_end(self) -> None:
         self._ended.set()
-        if self._guarded and self._holding.was_lost:
-            self._interrupted = self._guarded.cancel()
+        if self._holding.was_lost:
+            self._interrupt()
+
+    def _on_asked(self) -> None:
+        self._asked.set()
+        if self._led:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._guarded and self._guarded.cancel():
+            self._interruptions += 1
 
 
 class Client(BaseClient):
@@ -132,12 +156,14 @@ class Client(BaseClient):
         job_key: str = "",
         once_per: str | Seconds | None = None,
         zone: str | ZoneInfo | None = None,
+        seats: int = 1,
+        also: Collection[str] = (),
     ) -> T:
         """Waits for the lease, awaits work, releases, and returns what work returned.
 
-        A loss cancels work; once that has ended, lead stands again and calls it again. Cancelling lead
-        cancels work too, and the lease is renewed until work has ended. Work that returns uncancelled
-        completes the job key. The keywords are those of `acquire`.
+        A loss or a handover cancels work; once that has ended, lead stands again and calls it again.
+        Cancelling lead cancels work too. Unless it is lost, the lease is renewed until work has ended. Work
+        that returns uncancelled completes the job key. The keywords are those of `acquire`.
 
         Raises:
             LeaseHeldError: `wait` is over. With 0, a host skips a run that another has.
@@ -145,11 +171,12 @@ class Client(BaseClient):
         """
         if not callable(work):
             raise invalid("work", "must be an async function")
-        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone, seats, also)
         campaign = self._session.campaign(terms)
         try:
             while True:
-                lease = Lease(self._session, await asyncio.wrap_future(self._session.stand(campaign, wait)))
+                holding = await asyncio.wrap_future(self._session.stand(campaign, wait))
+                lease = Lease(self._session, holding, led=True)
                 try:
                     return await _run(lease, work)
                 except Exception as error:
@@ -171,18 +198,22 @@ class Client(BaseClient):
         job_key: str = "",
         once_per: str | Seconds | None = None,
         zone: str | ZoneInfo | None = None,
+        seats: int = 1,
+        also: Collection[str] = (),
     ) -> Lease:
         """Starts a tenure, which the caller must release. The arguments are those of leased.Client.acquire.
 
         Raises:
             LeaseHeldError: The lease was not granted in time.
             JobCompletedError: The job key is already complete.
+            SeatsDifferError: The name is in use with another number of seats.
             UnavailableError: No instance answered.
         """
-        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone)
+        terms = check_terms(name, holder, ttl, guard, value, lock_delay, job_key, once_per, zone, seats, also)
         campaign = self._session.campaign(terms)
         try:
-            return Lease(self._session, await asyncio.wrap_future(self._session.acquire(campaign, wait)))
+            holding = await asyncio.wrap_future(self._session.acquire(campaign, wait))
+            return Lease(self._session, holding, led=False)
         except BaseException:
             self._session.withdraw(campaign)
             raise
@@ -219,6 +250,9 @@ async def _run(lease: Lease, work: Callable[[Lease], Awaitable[T]]) -> T:
 
     async def guarded() -> T:
         async with lease:
+            # A request that came before the block began has cancelled nothing.
+            if handover := lease._unfinished_by_handover():
+                raise handover
             running = work(lease)
             if not inspect.isawaitable(running):
                 raise invalid("work", "must be an async function; leased.Client takes a plain one")
