@@ -93,6 +93,11 @@ func theJobBelongsToTheMainName(t *testing.T, s *service, w *worker, prefix stri
 	equal(t, "the main lease's value", s.state(t, main).GetLease().GetValue(), "mine")
 	equal(t, "the other lease's value", s.state(t, other).GetLease().GetValue(), "")
 	equal(t, "the other lease's job key", s.state(t, other).GetLease().GetJobKey(), "")
+
+	// The work ends before it has heard of this loss, and must not complete the job.
+	s.revoke(t, other)
+	leader.finish()
+	leader.expect("leading")
 	leader.finish()
 	leader.expect("done")
 	w.hold(job).expectReason("error", "JOB_COMPLETED")

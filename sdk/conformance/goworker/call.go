@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -45,6 +46,12 @@ func (c *call) options() []client.LeaseOption {
 	if c.WaitMillis != nil {
 		options = append(options, client.Wait(time.Duration(*c.WaitMillis)*time.Millisecond))
 	}
+	if c.Seats != 0 {
+		options = append(options, client.Seats(c.Seats))
+	}
+	if len(c.Also) > 0 {
+		options = append(options, client.Also(c.Also...))
+	}
 	if c.OncePer != "" || c.OncePerMillis != 0 {
 		zone, err := time.LoadLocation(c.Zone)
 		if err != nil {
@@ -58,7 +65,7 @@ func (c *call) options() []client.LeaseOption {
 
 func (c *call) lead(ctx context.Context) error {
 	return c.client.Lead(ctx, c.Name, func(ctx context.Context, lease *client.Lease) error {
-		_, err := c.work(ctx, lease)
+		_, err := c.work(ctx, lease, nil)
 		return err
 	}, c.options()...)
 }
@@ -68,21 +75,30 @@ func (c *call) acquire(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	finish, err := c.work(lease.Context(), lease) //nolint:contextcheck // The work ends with the lease.
+	finish, err := c.work(lease.Context(), lease, lease.Handover()) //nolint:contextcheck // The work ends with the lease.
 	if err == nil && finish.CompleteJob {
 		return lease.Complete(ctx)
 	}
 	return errors.Join(err, lease.Release(ctx))
 }
 
-func (c *call) work(ctx context.Context, lease *client.Lease) (finish protocol.Command, err error) {
+// work is given a handover channel only under acquire: Lead must end ctx by itself.
+func (c *call) work(ctx context.Context, lease *client.Lease, handover <-chan struct{}) (finish protocol.Command, err error) {
 	c.lease.Store(lease)
-	c.emit("leading", protocol.Event{Generation: lease.Generation(), JobKey: lease.JobKey()})
+	leading := protocol.Event{Name: lease.Name(), Generation: lease.Generation(), JobKey: lease.JobKey(), Seat: lease.Seat()}
+	for _, other := range lease.Also() {
+		leading.Also = append(leading.Also, protocol.Tenure(other))
+	}
+	c.emit("leading", leading)
 	var stop error
 	select {
 	case finish = <-c.finish:
 	case <-ctx.Done():
 		stop = context.Cause(ctx)
+	case <-handover:
+		stop = client.ErrHandover
+	}
+	if stop != nil {
 		c.emit("stopping", describeError(stop))
 		finish = <-c.finish
 	}
@@ -129,12 +145,16 @@ func describeError(err error) protocol.Event {
 	if refusal, ok := errors.AsType[*client.Error](err); ok {
 		event.Reason = strings.TrimPrefix(refusal.Reason.String(), "ERROR_REASON_")
 		event.Field, event.EndReason = refusal.Details["field"], refusal.Details["end_reason"]
+		// Only SEATS_DIFFER has this detail.
+		event.Seats, _ = strconv.Atoi(refusal.Details["seats"])
 	}
 	switch {
 	case errors.Is(err, client.ErrLost), errors.Is(err, client.ErrReleased):
 		event.Reason = "LEASE_LOST"
 	case errors.Is(err, client.ErrJobCompleted):
 		event.Reason = "JOB_COMPLETED"
+	case errors.Is(err, client.ErrHandover):
+		event.Reason = "HANDOVER"
 	case errors.Is(err, context.Canceled):
 		event.Reason = "CANCELLED"
 	case errors.Is(err, client.ErrUnavailable):

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass, field
+from typing import Any
 
 from protocol import (
     Message,
@@ -57,8 +58,9 @@ class Call:
         if self.command["op"] == "lead":
             return await asyncio.shield(self.finish)
         asked = asyncio.create_task(self.lease.wait_asked_to_stop())
+        either: list[asyncio.Future[Any]] = [self.finish, asked]
         try:
-            await asyncio.wait([self.finish, asked], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             asked.cancel()
         if not self.finish.done():

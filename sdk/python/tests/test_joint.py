@@ -1,6 +1,6 @@
 import grpc
 import pytest
-from service import Service, eventually, hang, refuse
+from service import Service, hang, refuse
 
 import leased
 
@@ -17,9 +17,9 @@ def test_the_job_is_completed_before_another_lease_is_released(
 
 
 def test_no_job_is_completed_after_a_loss(service: Service, client: leased.Client) -> None:
+    service.renew_after = 30
     lease = client.acquire("a", also=["b"], job_key="today")
     service.script["Renew"] = [refuse("LEASE_LOST")]
-    eventually(lambda: not lease.held)
     with pytest.raises(leased.LeaseLostError):
         lease.release(complete_job=True)
     assert sorted(releases(service)) == [("a", False), ("b", False)]

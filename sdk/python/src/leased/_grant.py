@@ -68,6 +68,10 @@ class Grant:
         self._value = value
         await self._renew()
 
+    async def confirm(self, patience: float) -> None:
+        """Raises LeaseLostError unless the tenure is current. Check would need the permission read."""
+        await self._send_renewal(patience)
+
     def stop_renewing(self) -> None:
         for task in self._tasks:
             task.cancel()

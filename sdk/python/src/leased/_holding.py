@@ -8,6 +8,7 @@ from leased._errors import LeasedError, LeaseLostError, UnavailableError
 from leased._fields import FOREVER, Terms, invalid
 from leased._grant import Grant
 from leased._instance import Instance
+from leased._outcome import judge
 from leased._route import ATTEMPT_LIMIT, Route, log
 from leased._signals import Signals
 from leased.v1 import job_pb2, lease_pb2
@@ -39,6 +40,7 @@ class Holding:
         self._route = route
         self._retry_for = retry_for
         self._releasing = asyncio.Lock()
+        self._others_confirmed = False
         self._outcome: job_pb2.Outcome | None = None
 
     def __str__(self) -> str:
@@ -172,10 +174,7 @@ class Holding:
 
     async def _complete(self) -> None:
         """Releases the main lease first, so that its job is completed under all of them."""
-        if self.terms.also and self.signals.was_lost:
-            # The service would look at the main lease only, which may not be the one that was lost.
-            await self._release_all(self._release_patience())
-            self.check()
+        await self._confirm_others()
         self._report(job_pb2.Outcome(kind=job_pb2.OUTCOME_KIND_COMPLETED))
         try:
             await self.main.release(True, self._outcome, self._retry_for)
@@ -184,6 +183,23 @@ class Holding:
             # Their failure must not be taken for the completion's.
             for failure in await self._release_each(self.others, self._release_patience()):
                 log.warning("%s: another lease was not released: %s", self.main, failure)
+
+    async def _confirm_others(self) -> None:
+        """The service checks a completion against the main lease alone.
+
+        Another that is still current after the work has covered all of it. If one is not, the job stays open.
+        """
+        if self._others_confirmed:
+            return
+        try:
+            for grant in self.others:
+                await grant.confirm(self._retry_for)
+        except LeaseLostError as loss:
+            self._outcome = judge(None, loss, job_completed=False)
+            await self._release_each(list(self.grants.values()), self._release_patience())
+            raise
+        # A completion that is repeated finds them released.
+        self._others_confirmed = True
 
     def _release_patience(self) -> float:
         """How long a release may hold up its caller: past its deadline the lease is about to lapse anyway."""

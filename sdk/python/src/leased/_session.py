@@ -177,7 +177,7 @@ class BaseLease:
         self._led = led
         """Whether this is the lease of lead's work, which a handover interrupts."""
         self._made_way = False
-        """Whether a handover had been asked for when the work ended."""
+        """Whether a handover cut the work short."""
 
     def __repr__(self) -> str:
         return f"<{self._holding}>"
@@ -247,7 +247,7 @@ class BaseLease:
         """error is what the work raised, and stop is the caller's request to stop it, if there was one."""
         loss = self._holding.loss
         handover = self._holding.signals.handover
-        self._made_way = handover is not None and not finished
+        self._made_way = handover is not None and not finished and not self._holding.job_completed
         cause = loss if self._holding.was_lost else stop or handover
         outcome = judge(error, cause, self._holding.job_completed)
         return self._session.loop.submit(lambda: self._holding.conclude(finished, outcome), cleanup=True)
