@@ -54,7 +54,7 @@ func aLeaderWritesUntilItHasReleasedAndStandsAgain(t *testing.T, s *service, w *
 
 		leader.tell(command{Op: "finish", IgnoreStop: ignoreStop}).expect("done")
 		successor.expect("leading")
-		previous := s.state(t, name).GetPrevious()
+		previous := s.history(t, name)[0]
 		equal(t, "how the tenure ended", previous.GetEndReason(), leasedv1.EndReason_END_REASON_RELEASED)
 		equal(t, "the outcome", previous.GetOutcome().GetKind(), leasedv1.OutcomeKind_OUTCOME_KIND_STOPPED)
 		leader.tell(s.increment(leader)).expectReason("error", "LEASE_LOST")

@@ -70,7 +70,7 @@ func aWaitThatEndsReleasesThoseTaken(t *testing.T, s *service, w *worker, prefix
 func aLossWhileWaitingStartsAgain(t *testing.T, s *service, w *worker, prefix string) {
 	low, high := prefix+"a", prefix+"b"
 	rival := s.take(t, high)
-	holder := w.send(command{Op: "acquire", Name: low, Also: []string{high}, TTLMillis: shortTTL.Milliseconds()})
+	holder := w.hold(command{Op: "acquire", Name: low, Also: []string{high}, TTLMillis: shortTTL.Milliseconds()})
 	s.awaitWaiters(t, high, 1)
 	revoked := s.state(t, low).GetLease().GetGeneration()
 	s.revoke(t, low)

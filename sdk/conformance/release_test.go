@@ -37,7 +37,7 @@ func TestALeaderWhoseWorkHasEndedReleasesAfterAFullRestart(t *testing.T) {
 
 		s.instance.Restart()
 		leader.expect("leading")
-		previous := s.state(t, leader.Name).GetPrevious()
+		previous := s.history(t, leader.Name)[0]
 		equal(t, "how the tenure ended", previous.GetEndReason(), leasedv1.EndReason_END_REASON_RELEASED)
 		equal(t, "the outcome", previous.GetOutcome().GetKind(), leasedv1.OutcomeKind_OUTCOME_KIND_STOPPED)
 	})

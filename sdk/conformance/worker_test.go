@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -159,9 +160,13 @@ func (w *worker) acquire(name string, ttl time.Duration) *call {
 	return w.send(command{Op: "acquire", Name: name, TTLMillis: ttl.Milliseconds()})
 }
 
-// hold sends a lead or an acquire whose leases cannot expire during a test.
+// hold sends a lead or an acquire. Unless the command says otherwise, it waits for its
+// turn, and its leases cannot expire during a test.
 func (w *worker) hold(sent command) *call {
-	sent.TTLMillis = longTTL.Milliseconds()
+	sent.TTLMillis = cmp.Or(sent.TTLMillis, longTTL.Milliseconds())
+	if sent.Op == "acquire" && sent.WaitMillis == nil {
+		sent.WaitMillis = new(longTTL.Milliseconds())
+	}
 	return w.send(sent)
 }
 

@@ -148,4 +148,5 @@ def test_a_generator_is_not_taken_for_finished_work(service: Service, client: le
 
 def test_every_reason_has_a_type() -> None:
     reasons = {value.name.removeprefix("ERROR_REASON_") for value in errors_pb2.ErrorReason.DESCRIPTOR.values}
-    assert reasons - {"UNSPECIFIED"} == set(_ERRORS)
+    # Only an operator's Handover, which the client does not call, gives NO_SUCH_WAITER.
+    assert reasons - {"UNSPECIFIED", "NO_SUCH_WAITER"} == set(_ERRORS)
