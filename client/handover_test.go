@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,5 +93,33 @@ func TestLeadDoesNotStartWorkThatIsAskedToStopAlready(t *testing.T) {
 			return nil
 		}))
 		equal(t, "releases", len(s.releases()), 2)
+	})
+}
+
+func TestAHandoverOfAnyLeaseAsksAJointHandleToStop(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		lease := acquire(t, c, "accounts", client.Also("ledger"))
+		s.askToStop(lease.Also()[0].Generation)
+		select {
+		case <-lease.Handover():
+		case <-time.After(time.Minute):
+			t.Fatal("the holder was not asked to stop")
+		}
+	})
+}
+
+func TestALeaseThatIsHandedOverWhileAnotherIsAwaitedIsGivenBack(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(call acquireCall) error {
+			if call.number == 2 {
+				s.askToStop(1)
+				return call.hang()
+			}
+			return nil
+		})
+		lease := acquire(t, c, "accounts", client.Also("ledger"), client.Wait(time.Hour))
+		equal(t, "whether the first tenure was kept", lease.Generation() == 1, false)
+		released := func(call releaseCall) bool { return call.request.GetGeneration() == 1 }
+		equal(t, "whether it was released", slices.ContainsFunc(s.releases(), released), true)
 	})
 }

@@ -100,12 +100,14 @@ func (l *Lease) renewEach(ctx context.Context, call endpoints.Call, requests []*
 	return renewals, group.Wait()
 }
 
-// joinGrants makes the main lease's grant last no longer than any other. All have one TTL.
+// joinGrants makes the main lease's grant last no longer than any other, and ask for a
+// handover if any does. All have one TTL.
 func joinGrants(main grant, others []grant) grant {
 	for _, other := range others {
 		if other.sent.Before(main.sent) {
 			main.sent = other.sent
 		}
+		main.handover = main.handover || other.handover
 	}
 	return main
 }

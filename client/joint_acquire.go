@@ -79,7 +79,7 @@ func (j *jointAcquisition) takeAll(ctx context.Context, requestID string) (taken
 		}
 		taken = append(taken, lease)
 		// To wait on without this lease, and take it again later, would break the order.
-		defer context.AfterFunc(lease.ctx, interrupt)()
+		lease.onStop(func(error) { interrupt() })
 	}
 	return taken, nil
 }
@@ -113,10 +113,15 @@ func (j *jointAcquisition) report(status Status, err error) {
 	}
 }
 
-// firstEnded returns the error for the first of the leases that can no longer be trusted, or nil.
+// firstEnded returns the error for the first of the leases that can no longer be trusted
+// or must be handed over, or nil.
 func firstEnded(taken []*Lease) error {
 	for _, lease := range taken {
-		if cause := lease.cause(); cause != nil {
+		cause := lease.cause()
+		if cause == nil && lease.askedToStop() {
+			cause = ErrHandover
+		}
+		if cause != nil {
 			return naming(lease.name, fmt.Errorf("%w: %w", errStartAgain, cause))
 		}
 	}

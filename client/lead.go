@@ -119,11 +119,8 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 
 	workContext, stopWork := context.WithCancelCause(ctx)
 	defer stopWork(nil)
-	l.mutex.Lock()
-	l.stopWork = stopWork
-	l.noteHandoverLocked()
-	cause := l.causeLocked()
-	l.mutex.Unlock()
+	l.onStop(stopWork)
+	cause := l.cause()
 	err = workContext.Err()
 	if err == nil && cause == nil {
 		err = work(workContext, l)

@@ -56,7 +56,7 @@ type Lease struct {
 	// value is the latest of SetValue's values, which are counted in valuesSet.
 	value                   *string
 	valuesSet, valuesStored int
-	// stopWork ends the context of Lead's function.
+	// stopWork ends the context of Lead's function, or of the wait for a joint handle's other leases.
 	stopWork context.CancelCauseFunc
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 func adminCommands() []*cli.Command {
-	return []*cli.Command{revokeCommand(), disableCommand(), enableCommand(), forgetJobCommand(), retireJobCommand(), purgeCommand()}
+	return []*cli.Command{handoverCommand(), revokeCommand(), disableCommand(), enableCommand(), forgetJobCommand(), retireJobCommand(), purgeCommand()}
 }
 
 func reasonFlag() cli.Flag {

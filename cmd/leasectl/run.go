@@ -28,9 +28,10 @@ command looks for one, keeping the database and options of the URI that was ther
 
 With a job key, exit 0 completes the job, and a completed job is not run again.
 After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
+A handover sends TERM too, and the lease is kept until the command has ended.
 
-Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost or
---max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
+Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost,
+handed over or --max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
 
 Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
@@ -41,7 +42,7 @@ Examples:
 		Flags: slices.Concat(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"), []cli.Flag{
 			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week, month or a duration that divides a day"),
 		}, scheduleFlags("use the slot of this crontab `EXPR` that is due as the job key"), supervisionFlags(), []cli.Flag{
-			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again; sits out a ban"},
+			&cli.BoolFlag{Name: "restart", Usage: "after a loss, a handover or --max-runtime, wait for the lease and start the command again; sits out a ban"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "say nothing if the job is complete or, with --wait 0, the lease is held"},
 		}),
 		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {

@@ -55,7 +55,7 @@ func classify(err error, otherwise int) *ExitError {
 		return &ExitError{exitUsage, err}
 	case wire.LeaseLost, wire.StaleGeneration:
 		return &ExitError{exitNotCurrent, err}
-	case wire.LeaseHeld, wire.LeaseDisabled, wire.HolderBanned, wire.JobCompleted, wire.SlotAhead, wire.SlotExhausted, wire.SlotBackoff:
+	case wire.LeaseHeld, wire.LeaseDisabled, wire.HolderBanned, wire.JobCompleted, wire.SlotAhead, wire.SlotExhausted, wire.SlotBackoff, wire.NoSuchWaiter:
 		return &ExitError{exitNotAcquired, err}
 	default:
 		return &ExitError{otherwise, err}

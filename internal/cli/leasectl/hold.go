@@ -29,6 +29,9 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool,
 	signal := r.conclude(ctx, func(ctx context.Context) {
 		switch {
 		case err != nil:
+		case result.Yielded:
+			err = r.makeWay(ctx, lease, result)
+			return
 		case result.Status == 0 && r.job.JobKey != "" && result.Signal != 0:
 			lease.Report(outcomeOf(result, nil))
 			err = r.leaveJob(ctx, lease, result.Signal)
@@ -80,6 +83,7 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 	}
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
+		Yield: lease.Handover(),
 		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, []string{
 			EnvName + "=" + lease.Name(),
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
@@ -153,6 +157,18 @@ func (r *runner) leaveJob(ctx context.Context, lease *client.Lease, signal sysca
 	default:
 		return &ExitError{128 + int(signal), fmt.Errorf("the command was told to stop (%v), so its exit does not complete job %s", signal, r.job.JobKey)}
 	}
+}
+
+// makeWay releases the tenure of a command that was stopped for a handover. As after a
+// signal, only a command that completed its job itself has succeeded.
+func (r *runner) makeWay(ctx context.Context, lease *client.Lease, result supervise.Result) error {
+	stopped := cmp.Or(r.checkNotLost(ctx, lease), fmt.Errorf("%w: %w", errStopped, client.ErrHandover))
+	lease.Report(outcomeOf(result, stopped))
+	r.release(ctx, lease)
+	if result.Status == 0 && r.job.JobKey != "" && r.completedJob(ctx, lease) {
+		return nil
+	}
+	return stopped
 }
 
 // completedJob reports whether an ended tenure is known to have completed its job.

@@ -31,7 +31,7 @@ type Job struct {
 	Grace time.Duration
 	// MaxRuntime limits each start of the command. Zero is no limit.
 	MaxRuntime time.Duration
-	// Restart stands for the lease again after a loss or MaxRuntime, and sits out a ban.
+	// Restart stands for the lease again after a loss, a handover or MaxRuntime, and sits out a ban.
 	Restart bool
 	// Quiet says nothing when another host has done the job or is doing it.
 	Quiet bool

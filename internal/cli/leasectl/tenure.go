@@ -125,6 +125,7 @@ func (s *Session) Renew(ctx context.Context, request *leasedv1.RenewRequest) err
 	if err != nil {
 		return err
 	}
+	s.print.NoteHandover(response.GetLease())
 	return s.print.Lease(response)
 }
 

@@ -135,8 +135,9 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 // overhear notes a signal that has come to the command without the wrapper: from the
 // terminal, or from a shutdown that signals every process. TERM to the command's group
 // does not count, because scripts send that to clean up after work that went well.
+// Nor does the keeper's own, which can arrive after it has left the group.
 func (k *keeper) overhear(number syscall.Signal) {
-	if number != syscall.SIGTERM || syscall.Getpgrp() != k.group {
+	if number != syscall.SIGTERM || syscall.Getpgrp() != k.group && !k.result.Yielded {
 		k.result.Signal = firstToEnd(k.result.Signal, number)
 	}
 }
@@ -154,7 +155,18 @@ func (k *keeper) exited() bool { return k.lingerUntil != 0 }
 // working reports whether the command's work goes on. A signal can end a script at
 // once while its worker cleans up, so after one the whole group counts.
 func (k *keeper) working() bool {
-	return !k.exited() || k.result.Signal != 0 && groupExists(k.group)
+	return !k.exited() || k.told() && groupExists(k.group)
+}
+
+// told reports whether the command has been asked to end in its own time.
+func (k *keeper) told() bool { return k.result.Signal != 0 || k.result.Yielded }
+
+// yield spares a command that has ended or is ending, since many take a second TERM as an order to drop everything.
+func (k *keeper) yield() {
+	if !k.exited() && !k.told() && !k.termSent {
+		k.result.Yielded = true
+		_ = syscall.Kill(-k.group, syscall.SIGTERM)
+	}
 }
 
 // attendToSurvivors deals with the processes that outlive the command's own.
@@ -166,7 +178,7 @@ func (k *keeper) attendToSurvivors() {
 	case !k.outlived:
 		k.outlived = true
 		k.send(report{Outlived: true})
-		if k.result.Signal == syscall.SIGTERM {
+		if k.result.Signal == syscall.SIGTERM || k.result.Yielded {
 			return
 		}
 		// A shell has its background work ignore INT and QUIT, so that has yet to be told.
@@ -180,6 +192,8 @@ func (k *keeper) obey(next order) {
 	switch {
 	case next.Stop:
 		k.stop()
+	case next.Yield:
+		k.yield()
 	case next.Signal != 0:
 		k.result.Signal = firstToEnd(k.result.Signal, next.Signal)
 		_ = syscall.Kill(-k.group, next.Signal)

@@ -26,6 +26,7 @@ type order struct {
 	Deadline instant
 	Signal   syscall.Signal
 	Stop     bool
+	Yield    bool
 }
 
 // report is a message of the keeper. One field is set, and the last two are final.

@@ -48,6 +48,9 @@ type Command struct {
 	Grace time.Duration
 	// Signals, from CatchSignals, are passed on to the command's group.
 	Signals <-chan os.Signal
+	// Yield, once closed, sends the command's group TERM. As after a signal, and unlike
+	// after the context's end, it then has as long as the deadline keeps moving.
+	Yield <-chan struct{}
 	// OnOutlived is called once if the command has ended after a signal, and Run
 	// goes on waiting for the rest of its group.
 	OnOutlived func()
@@ -63,6 +66,8 @@ type Result struct {
 	// kept it from starting, or that it may have outrun the deadline. Status then
 	// says nothing about its work.
 	Interrupted bool
+	// Yielded means that Yield told the command to stop, or kept it from starting.
+	Yielded bool
 	// Leftovers means that the command ended and left processes that had to be stopped.
 	Leftovers bool
 	// Signal is the first signal that asked the command to end, passed on by the

@@ -31,6 +31,11 @@ func Run(ctx context.Context, command Command) (Result, error) {
 	if ctx.Err() != nil {
 		return Result{Interrupted: true}, nil
 	}
+	select {
+	case <-command.Yield:
+		return Result{Yielded: true}, nil
+	default:
+	}
 	if err := adoptOrphans(); err != nil {
 		return Result{}, err
 	}
@@ -93,6 +98,7 @@ type wrapper struct {
 // relay carries messages both ways until the keeper's last.
 func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-chan report) (Result, error) {
 	done := ctx.Done()
+	yield := w.command.Yield
 	for {
 		select {
 		case <-moved:
@@ -102,6 +108,9 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 		case <-done:
 			done = nil
 			w.send(order{Stop: true})
+		case <-yield:
+			yield = nil
+			w.send(order{Yield: true})
 		case received := <-w.command.Signals:
 			if number, ok := received.(syscall.Signal); ok {
 				w.endedBy = firstToEnd(w.endedBy, number)

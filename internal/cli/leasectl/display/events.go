@@ -29,6 +29,9 @@ func (p Printer) Event(event *leasedv1.WatchResponse) error {
 	if lease.GetJobKey() != "" {
 		detail = withReason("job "+lease.GetJobKey(), detail)
 	}
+	if request := lease.GetHandover(); request != nil {
+		detail = withReason("handover to "+request.GetTo(), detail)
+	}
 	switch kind := event.GetType(); {
 	case kind == leasedv1.EventType_EVENT_TYPE_ENDED || kind == leasedv1.EventType_EVENT_TYPE_REPORTED:
 		lease, detail = state.GetPrevious().GetLease(), summary(state.GetPrevious())

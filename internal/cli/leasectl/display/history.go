@@ -38,6 +38,8 @@ func (p Printer) action(action *leasedv1.Action) string {
 	switch {
 	case action.GetUntil() != nil:
 		return fmt.Sprintf("%s %s until %s", text, action.GetHolder(), p.clock(action.GetUntil()))
+	case action.GetKind() == leasedv1.ActionKind_ACTION_KIND_HANDOVER:
+		return text + " to " + action.GetHolder()
 	case action.GetJobKey() != "":
 		return text + " " + action.GetJobKey()
 	default:

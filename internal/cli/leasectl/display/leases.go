@@ -64,6 +64,7 @@ func (p Printer) tenureRows(lease *leasedv1.Lease) [][]string {
 		{"Age:", fmt.Sprintf("%s (since %s)", p.age(lease.GetAcquiredAt()), p.clock(lease.GetAcquiredAt()))},
 		{"Renewed:", p.age(lease.GetRenewedAt()) + " ago"},
 		{"TTL:", lease.GetTtl().AsDuration().String()},
+		{"Handover:", p.handover(lease.GetHandover())},
 	}
 	if lockDelay := lease.GetLockDelay().AsDuration(); lockDelay > 0 {
 		rows = append(rows, []string{"Lock delay:", lockDelay.String()})

@@ -89,6 +89,9 @@ func ending(tenure *leasedv1.PastTenure) string {
 	if tenure.GetEndReason() == leasedv1.EndReason_END_REASON_REVOKED && tenure.GetEndedBy() != "" {
 		text += " by " + tenure.GetEndedBy()
 	}
+	if request := tenure.GetLease().GetHandover(); request != nil && tenure.GetRevokeReason() == "" {
+		text += ", after a handover to " + request.GetTo()
+	}
 	return withReason(text, tenure.GetRevokeReason())
 }
 
