@@ -54,9 +54,9 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 			call.Queue = append(call.Queue, waiter.GetHolder())
 		}
 	case history.Write:
-		var written *leasedv1.FencedWriteResponse
-		written, err = instance.leases.FencedWrite(ctx, r.increment(call))
-		for _, result := range written.GetResults() {
+		var results []*leasedv1.OperationResult
+		results, err = r.write(ctx, call)
+		for _, result := range results {
 			call.Result += fmt.Sprintln(result.GetMatched(), result.GetModified(), result.GetInserted(), result.GetId().GetJson())
 		}
 	case history.Read:
@@ -115,6 +115,7 @@ func classify(call *history.Call, err error) {
 	refusal := wire.FromError(err)
 	if outcome, definite := refusals[wire.ReasonOf(err)]; definite {
 		call.Outcome = outcome
+		call.Blamed = refusal.Details["name"]
 		if call.Kind == history.Acquire && outcome != history.JobCompleted {
 			call.Generation, _ = strconv.ParseInt(refusal.Details["generation"], 10, 64)
 		}
@@ -176,6 +177,7 @@ func (r *run) under(tenure history.Call, kind history.Kind) history.Call {
 	call := history.Call{Kind: kind, Worker: tenure.Worker, Instance: tenure.Instance, Name: tenure.Name, Generation: tenure.Generation}
 	if kind == history.Write {
 		call.Request = r.requestID()
+		call.Also = tenure.Also
 	}
 	return call
 }

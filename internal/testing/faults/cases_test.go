@@ -53,6 +53,7 @@ func withoutCases(verdicts []history.Verdict) (checkers []string) {
 func (r *run) arrangeCases() {
 	name := fmt.Sprint("arranged-", r.requestID())
 	r.retryElsewhere(name + "-gateway")
+	r.arrangeJointCases(name + "-joint")
 
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"

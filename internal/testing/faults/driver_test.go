@@ -31,8 +31,14 @@ type driver struct {
 func (r *run) fencedURI(tenure history.Call) (string, error) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
-	answer, err := r.instances[tenure.Instance].leases.FencedURI(ctx, &leasedv1.FencedURIRequest{Name: tenure.Name, Generation: tenure.Generation})
-	return answer.GetUri() + "&w=1&journal=false", err
+	const settings = "&w=1&journal=false"
+	leases, request := r.instances[tenure.Instance].leases, &leasedv1.FencedURIRequest{Name: tenure.Name, Generation: tenure.Generation}
+	if len(tenure.Also) > 0 {
+		answer, err := leases.JointURI(ctx, &leasedv1.JointURIRequest{Uri: request, Also: alsoOf(&tenure)})
+		return answer.GetUri() + settings, err
+	}
+	answer, err := leases.FencedURI(ctx, request)
+	return answer.GetUri() + settings, err
 }
 
 // openDriver connects to the gateways of some instances, through their faulty networks.
@@ -89,6 +95,7 @@ func noteSending(ctx context.Context, started *event.CommandStartedEvent) {
 func (q *request) settle(outcome history.Outcome, result string) {
 	q.call.Outcome = outcome
 	q.call.Result = result
+	q.call.Blamed = blamedIn(result)
 	q.call.Answered = q.now()
 	if q.open {
 		q.record(func(h *history.History) { h.Calls = append(h.Calls, q.call) })
@@ -159,6 +166,7 @@ func (d *driver) write(timeout time.Duration) history.Call {
 // read counts the ledger's writes, on a secondary if there is one.
 func (d *driver) read(timeout time.Duration) history.Call {
 	q := &request{run: d.run, call: d.under(d.tenure, history.GatewayRead), last: "find"}
+	q.call.Also = d.tenure.Also
 	ledgers := d.data.Collection("ledgers", options.Collection().SetReadPreference(readpref.SecondaryPreferred()))
 	return q.send(timeout, func(ctx context.Context) (err error) {
 		q.call.Count, err = decodeCount(ledgers.FindOne(ctx, bson.M{"_id": q.call.Name}))

@@ -17,7 +17,8 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	whole := r.finish()
 	linearizable, err := history.Linearize(whole, r.evidence)
 	must(r.t, err)
-	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), []history.Verdict{linearizable})
+	joint := []history.Verdict{history.JudgeJoint(whole), history.JudgeJointGateway(whole)}
+	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), joint, []history.Verdict{linearizable})
 }
 
 // verify judges the run and reports the result.

@@ -70,6 +70,8 @@ func (r *run) work(ctx context.Context, seed uint64) {
 			}
 		})
 	}
+	const firstJointID = 1000 // Past every other worker's.
+	workers.Go(func() { r.workJointly(ctx, seed, firstJointID) })
 	r.workThroughGateways(ctx, seed, 2*contests*rivals)
 	workers.Wait()
 }

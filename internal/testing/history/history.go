@@ -65,6 +65,9 @@ type Call struct {
 	Shared string
 	// Generation is the one offered or, for Acquire and Get, the one in the answer.
 	Generation int64
+	// Also are the other tenures of a joint Write or GatewayRead, and Blamed is the lease that its refusal names.
+	Also   []TenureID
+	Blamed string
 
 	TTL, LockDelay, Wait time.Duration
 	JobKey               string

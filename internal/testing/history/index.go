@@ -26,6 +26,8 @@ type lease struct {
 	// position is where each applied write first stands in the ledger, from 1.
 	position map[string]int
 	watches  [][]segment
+	// guests are the joint writes of other leases that name this one.
+	guests []guest
 	// disturbances leaves out those that were over before the first call or began long after the last.
 	disturbances []Disturbance
 }
@@ -68,6 +70,7 @@ func index(history *History) []*lease {
 		l.indexCalls()
 		l.indexTenures()
 	}
+	indexGuests(leases, byName)
 	return leases
 }
 
@@ -198,7 +201,10 @@ func (c *Call) showsCurrent() bool {
 
 // showsEnded reports whether the answer says that the call's generation is not current.
 func (c *Call) showsEnded() bool {
-	return c.Outcome == Lost || c.Outcome == Done && (c.Kind == Release || c.Kind == Revoke)
+	if c.Outcome == Lost {
+		return len(c.Also) == 0 || c.Blamed == c.Name
+	}
+	return c.Outcome == Done && (c.Kind == Release || c.Kind == Revoke)
 }
 
 // asOf is the earliest moment that an answer may describe. A replayed write or

@@ -58,10 +58,12 @@ func prompt(l *lease, f *findings) {
 
 // writing reports whether a write of the tenure may have been running within a span.
 func (l *lease) writing(t *tenure, from, to time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
+	running := func(call *Call) bool {
 		outlasts := call.Answered >= from || call.Slow && !call.definite()
-		return call.Kind == Write && call.Generation == t.Generation && call.Sent <= to && outlasts
-	})
+		return call.Kind == Write && call.Sent <= to && outlasts
+	}
+	return slices.ContainsFunc(l.calls, func(call *Call) bool { return call.Generation == t.Generation && running(call) }) ||
+		slices.ContainsFunc(l.guests, func(write guest) bool { return write.generation == t.Generation && running(write.Call) })
 }
 
 // dueAfterDeaths is an allowance after a moment, or after the last instance to die before it has run out.

@@ -46,6 +46,11 @@ func (w *world) startClients() {
 		}
 		add(group, 20*time.Second, (*client).operate)
 	}
+	for range 2 {
+		add(jointFirst, 20*time.Second, (*client).holdJointly)
+	}
+	add(jointSecond, 20*time.Second, (*client).contend)
+	add(jointSecond, 20*time.Second, (*client).operate)
 	// These wait long behind long tenures, so that an instance has waiters when it dies.
 	for range 8 {
 		add("queued", time.Hour, (*client).queue)

@@ -63,6 +63,10 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"a write that does not complete its job", "G11 jobs", core + "instance/writes.go",
 			"w.Job = &job", "_ = job",
 		},
+		{
+			"a joint write that locks only its own fence", "G14 joint", service + "writer/writer.go",
+			"writes = append(writes, w.Write)", "writes = append(writes, w.Write)\nwrites[len(writes)-1].Also = nil",
+		},
 	}
 	if testing.Short() {
 		bugs = bugs[:3]

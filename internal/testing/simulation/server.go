@@ -108,7 +108,7 @@ func (w *world) writeFor(r *request) *instance.Write {
 	statements := append(append(make([]store.Statement, 0, len(r.before)+2), r.before...),
 		model.Push(rows, r.Name, r.Request, model.AnyLength), model.Push(ledgers, r.Name, r.Request, length))
 	return &instance.Write{
-		Write:       store.Write{Name: r.Name, Generation: r.Generation, Statements: statements},
+		Write:       store.Write{Name: r.Name, Generation: r.Generation, Also: alsoOf(&r.Call), Statements: statements},
 		CompleteJob: r.CompleteJob, RequestID: r.Request, Digest: []byte("write"), Judge: judge{w},
 	}
 }
@@ -142,6 +142,7 @@ func answered(call history.Call, answer *instance.Answer) history.Call {
 	case refusal != nil:
 		call.Outcome = outcomeOf(refusal.Cause)
 		call.Result = string(refusal.Cause)
+		call.Blamed = refusal.Details["name"]
 		if call.Kind == history.Acquire && call.Outcome != history.JobCompleted {
 			call.Generation = refusal.Generation
 		}

@@ -125,15 +125,19 @@ func (n *node) release(ctx context.Context, held *leasedv1.Lease) error {
 }
 
 func (n *node) increment(ctx context.Context, held *leasedv1.Lease, requestID string) error {
+	_, err := n.FencedWrite(ctx, n.incrementRequest(held, requestID))
+	return err
+}
+
+func (n *node) incrementRequest(held *leasedv1.Lease, requestID string) *leasedv1.FencedWriteRequest {
 	document := func(text string) *leasedv1.Document {
 		return &leasedv1.Document{Encoding: &leasedv1.Document_Json{Json: text}}
 	}
 	update := &leasedv1.Update{Filter: document(`{"_id": "` + held.GetName() + `"}`), Update: document(`{"$inc": {"n": 1}}`), Upsert: true}
-	_, err := n.FencedWrite(ctx, &leasedv1.FencedWriteRequest{
+	return &leasedv1.FencedWriteRequest{
 		Name: held.GetName(), Generation: held.GetGeneration(), RequestId: requestID,
 		Operations: []*leasedv1.Operation{{Database: n.data.Name(), Collection: "counters", Kind: &leasedv1.Operation_Update{Update: update}}},
-	})
-	return err
+	}
 }
 
 func (n *node) purge(ctx context.Context, prefix string) error {

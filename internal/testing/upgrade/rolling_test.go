@@ -114,6 +114,7 @@ func TestNoHolderLosesItsLeaseInARollingUpgrade(t *testing.T) {
 	a.replace(s.current)
 	checkShared(a, b, "forward")
 	checkShared(b, a, "back")
+	checkJoint(a, b)
 	s.expect(s.command(s.current, "upgrade"), 1, "an older instance is running")
 	s.expect(s.command(s.current, "doctor"), 0, "run `leased upgrade`")
 	awaitProgress(b, jobs)
