@@ -87,15 +87,17 @@ var flagSyntax = regexp.MustCompile(`^--([a-z][a-z-]*(=.*)?)?$`)
 // requiredText is a flag for which an unset shell variable would silently turn a
 // safeguard off: quoted it is empty, and unquoted it makes the next word the value.
 func requiredText(name, usage string) cli.Flag {
-	return &cli.StringFlag{Name: name, Usage: usage, Validator: func(text string) error {
-		if text == "" {
-			return errors.New("it must not be empty")
-		}
-		if flagSyntax.MatchString(text) {
-			return errors.New("its value is missing, as after an unset variable")
-		}
-		return nil
-	}}
+	return &cli.StringFlag{Name: name, Usage: usage, Validator: checkRequiredText}
+}
+
+func checkRequiredText(text string) error {
+	if text == "" {
+		return errors.New("it must not be empty")
+	}
+	if flagSyntax.MatchString(text) {
+		return errors.New("its value is missing, as after an unset variable")
+	}
+	return nil
 }
 
 func generationFlag(usage string) cli.Flag {

@@ -20,7 +20,7 @@ func prefixFlag() cli.Flag {
 
 func getCommand() *cli.Command {
 	return &cli.Command{
-		Name: "get", ArgsUsage: "NAME", Usage: "show a lease's holder, age, time left and queue",
+		Name: "get", ArgsUsage: "NAME", Usage: "show a lease's holder, age, time left and queue, or its seats",
 		Description: `Examples:
   leasectl get billing
   leasectl get billing -o json | jq -r .state.lease.value`,

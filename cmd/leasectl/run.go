@@ -26,6 +26,10 @@ If the service has a gateway, LEASED_FENCED_URI is a MongoDB connection string
 whose writes commit within the tenure or not at all. --uri-env puts it where the
 command looks for one, keeping the database and options of the URI that was there.
 
+With --seats N, up to N commands run at once. Each has a seat, whose name is in
+LEASED_NAME and whose number is in LEASED_SEAT. With --also the command holds
+several leases: losing one stops it, and its URI, write and check cover them all.
+
 With a job key, exit 0 completes the job, and a completed job is not run again.
 After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
 A handover sends TERM too, and the lease is kept until the command has ended.
@@ -37,6 +41,8 @@ Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
   leasectl run billing --uri-env MONGODB_URI -- node billing.js
   leasectl run sync --schedule '*/5 * * * *' --wait 0 -- ./sync.sh
+  leasectl run export --seats 3 -- ./export.sh
+  leasectl run accounts --also ledger -- ./reconcile.sh
   leasectl run migrations --wait 5m -- ./migrate up
   leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
 		Flags: slices.Concat(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"), []cli.Flag{
@@ -61,6 +67,7 @@ Examples:
 
 func supervisionFlags() []cli.Flag {
 	return []cli.Flag{
+		alsoNameFlag(),
 		&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
 		withDefaultText(durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL"), "TTL/6"),
 		durationFlag("max-runtime", "", "stop the command after this `DURATION`"),

@@ -21,6 +21,7 @@ func claimFlags(wait, requestIDUsage string) []cli.Flag {
 	return append(holderFlags(wait),
 		requiredText("job-key", "`KEY` of this run of a job, which is granted only until it is completed"),
 		requiredText("request-id", requestIDUsage),
+		seatsFlag(),
 	)
 }
 
@@ -41,6 +42,7 @@ func claim(command *cli.Command, name string) leasectl.Claim {
 		Name: name, Holder: command.String("holder"), Value: command.String("value"),
 		JobKey: command.String("job-key"), RequestID: command.String("request-id"),
 		TTL: duration(command, "ttl"), Wait: duration(command, "wait"), LockDelay: duration(command, "lock-delay"),
+		Seats: command.Int("seats"), Also: command.StringSlice("also"),
 	}
 }
 
@@ -48,6 +50,7 @@ func acquireCommand() *cli.Command {
 	return &cli.Command{
 		Name: "acquire", ArgsUsage: "NAME", Usage: "take a lease and print its generation",
 		Description: `Nothing renews the lease: use renew, or let run do it. Exits 75 if it is not acquired.
+With --seats it prints the seat's own name, which renew, write and release then take.
 
 Examples:
   leasectl acquire billing --ttl 5m --wait 30s
@@ -111,9 +114,9 @@ func checkCommand() *cli.Command {
 
 Example:
   leasectl check billing --generation 7 && ./publish.sh`,
-		Flags: []cli.Flag{generationFlag(inheritedGenerationUsage)},
-		Action: onTenure(func(ctx context.Context, _ *cli.Command, session *leasectl.Session, target tenure) error {
-			return session.Check(ctx, &leasedv1.CheckRequest{Name: target.name, Generation: target.generation})
+		Flags: []cli.Flag{generationFlag(inheritedGenerationUsage), alsoTenureFlag()},
+		Action: onTenures(func(ctx context.Context, _ *cli.Command, session *leasectl.Session, target tenure, also []*leasedv1.TenureID) error {
+			return session.Check(ctx, &leasedv1.CheckRequest{Name: target.name, Generation: target.generation}, also)
 		}),
 	}
 }
@@ -129,9 +132,10 @@ Example:
 		Flags: []cli.Flag{
 			generationFlag(inheritedGenerationUsage),
 			requiredText("database", "the URI's default database `DB`"),
+			alsoTenureFlag(),
 		},
-		Action: onTenure(func(ctx context.Context, command *cli.Command, session *leasectl.Session, target tenure) error {
-			return session.URI(ctx, &leasedv1.FencedURIRequest{Name: target.name, Generation: target.generation, Database: command.String("database")})
+		Action: onTenures(func(ctx context.Context, command *cli.Command, session *leasectl.Session, target tenure, also []*leasedv1.TenureID) error {
+			return session.URI(ctx, &leasedv1.FencedURIRequest{Name: target.name, Generation: target.generation, Database: command.String("database")}, also)
 		}),
 	}
 }

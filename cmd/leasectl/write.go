@@ -28,11 +28,12 @@ Examples:
     leasectl write billing --generation 7 --file -`,
 		Flags: slices.Concat([]cli.Flag{
 			generationFlag(inheritedGenerationUsage),
+			alsoTenureFlag(),
 			requiredText("request-id", "an `ID` under which the write applies once, however often it is repeated"),
 			&cli.BoolFlag{Name: "complete-job", Usage: "complete the tenure's job key in the same transaction"},
 			&cli.StringFlag{Name: "file", Usage: "read the operations from this `FILE`; - is standard input", TakesFile: true},
 		}, operationFlags()),
-		Action: onTenure(func(ctx context.Context, command *cli.Command, session *leasectl.Session, target tenure) error {
+		Action: onTenures(func(ctx context.Context, command *cli.Command, session *leasectl.Session, target tenure, also []*leasedv1.TenureID) error {
 			operations, err := readOperations(command)
 			if err != nil {
 				return err
@@ -40,7 +41,7 @@ Examples:
 			return session.Write(ctx, &leasedv1.FencedWriteRequest{
 				Name: target.name, Generation: target.generation, Operations: operations,
 				RequestId: command.String("request-id"), CompleteJob: command.Bool("complete-job"),
-			})
+			}, also)
 		}),
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// The variables that Run gives its command. All but envJobKey and envFencedURI are read by leasectl.
+// The variables that Run gives its command. All but envJobKey, envSeat and envFencedURI are read by leasectl.
 const (
 	EnvEndpoints      = "LEASED_ENDPOINTS"
 	EnvTimeout        = "LEASED_TIMEOUT"
@@ -30,6 +30,8 @@ const (
 	EnvName           = "LEASED_NAME"
 	EnvGeneration     = "LEASED_GENERATION"
 	envJobKey         = "LEASED_JOB_KEY"
+	envSeat           = "LEASED_SEAT"
+	envAlso           = "LEASED_ALSO"
 	envFencedURI      = "LEASED_FENCED_URI"
 	envOuterTenures   = "LEASED_OUTER_TENURES"
 )

@@ -160,6 +160,9 @@ func (c *scheduler) await(ctx context.Context) (*client.Lease, error) {
 
 // ask stands in the queue until the slot is too late, or no longer the latest.
 func (c *scheduler) ask(ctx context.Context) (*client.Lease, error) {
+	if len(c.job.Also) > 0 {
+		return c.askJoint(ctx)
+	}
 	left := max(0, min(time.Until(c.turn.giveUpAt), time.Until(c.turn.Next)))
 	ctx, cancel := context.WithTimeout(ctx, left+answerTime)
 	defer cancel()

@@ -51,7 +51,7 @@ func classify(err error, otherwise int) *ExitError {
 		return known
 	}
 	switch wire.ReasonOf(err) {
-	case wire.FieldInvalid, wire.CursorInvalid:
+	case wire.FieldInvalid, wire.CursorInvalid, wire.SeatsDiffer:
 		return &ExitError{exitUsage, err}
 	case wire.LeaseLost, wire.StaleGeneration:
 		return &ExitError{exitNotCurrent, err}

@@ -84,7 +84,7 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
 		Yield: lease.Handover(),
-		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, []string{
+		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, seatAndAlsoVariables(lease), []string{
 			EnvName + "=" + lease.Name(),
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,
@@ -116,15 +116,17 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context)) int {
 func (r *runner) checkNotLost(ctx context.Context, lease *client.Lease) error {
 	ctx, cancel := context.WithTimeout(ctx, lastCallTimeout)
 	defer cancel()
-	call := r.call(lease.Name())
-	call.OnUnreachable = nil
-	request := &leasedv1.RenewRequest{Name: lease.Name(), Generation: lease.Generation()}
-	_, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.Renew, request)
-	if wire.ReasonOf(err) != wire.LeaseLost {
-		return nil
-	}
-	if deadline, _ := lease.Deadline(); time.Now().Before(deadline) || wire.FromError(err).Details["end_reason"] == "REVOKED" {
-		return fmt.Errorf("%w: %w", errStopped, err)
+	for _, tenure := range tenuresOf(lease) {
+		call := r.call(tenure.Name)
+		call.OnUnreachable = nil
+		request := &leasedv1.RenewRequest{Name: tenure.Name, Generation: tenure.Generation}
+		_, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.Renew, request)
+		if wire.ReasonOf(err) != wire.LeaseLost {
+			continue
+		}
+		if deadline, _ := lease.Deadline(); time.Now().Before(deadline) || wire.FromError(err).Details["end_reason"] == "REVOKED" {
+			return fmt.Errorf("%w: lease %q: %w", errStopped, tenure.Name, err)
+		}
 	}
 	return nil
 }

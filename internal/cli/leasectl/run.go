@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -161,10 +162,13 @@ func (r *runner) acquire(ctx context.Context, obtain func(context.Context) (*cli
 }
 
 // request asks for the lease once.
-func (r *runner) request(ctx context.Context, job Job, wait time.Duration) (*client.Lease, error) {
-	lease, err := r.client.Acquire(ctx, job.Name, client.Holder(job.Holder), client.TTL(job.TTL),
+func (r *runner) request(ctx context.Context, job Job, wait time.Duration, overrides ...client.LeaseOption) (*client.Lease, error) {
+	options := []client.LeaseOption{
+		client.Holder(job.Holder), client.TTL(job.TTL), client.Seats(job.Seats), client.Also(job.Also...),
 		client.Wait(wait), client.Value(job.Value), client.LockDelay(job.LockDelay),
-		client.JobKey(job.JobKey), client.Slot(job.slot), client.RequestID(job.RequestID), client.OnStatus(r.report))
+		client.JobKey(job.JobKey), client.Slot(job.slot), client.RequestID(job.RequestID), client.OnStatus(r.report),
+	}
+	lease, err := r.client.Acquire(ctx, job.Name, append(options, overrides...)...)
 	return lease, explainVersion(err)
 }
 
@@ -209,6 +213,6 @@ func (r *runner) report(status client.Status, err error) {
 		r.print.Notef("waiting for an operator: %v", err)
 	// Waiting is routine under cron, which mails whatever is printed.
 	case status == client.Standby && r.print.Interactive && !r.job.Quiet:
-		r.print.Notef("waiting for %s", r.job.Name)
+		r.print.Notef("waiting for %s", strings.Join(r.job.names(), " and "))
 	}
 }

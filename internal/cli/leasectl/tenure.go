@@ -31,6 +31,10 @@ const (
 type Claim struct {
 	Name, Holder, Value, JobKey, RequestID string
 	TTL, Wait, LockDelay                   time.Duration
+	// Seats is zero for a plain lease.
+	Seats int
+	// Also names the leases that are held together with Name. Only a Job has any.
+	Also []string
 }
 
 func (c Claim) check() error {
@@ -42,6 +46,8 @@ func (c Claim) check() error {
 		wire.CheckValue(c.Value),
 		wire.CheckTTL(c.TTL),
 		wire.CheckLockDelay(c.LockDelay),
+		wire.CheckAlso(c.Name, c.Also),
+		c.checkSeats(),
 	)
 }
 
@@ -60,7 +66,7 @@ func (s *Session) Acquire(ctx context.Context, claim Claim) error {
 	}
 	var response *leasedv1.AcquireResponse
 	var err error
-	code := untilInterrupted(ctx, func(ctx context.Context) { response, err = s.await(ctx, request, claim.Wait) })
+	code := untilInterrupted(ctx, func(ctx context.Context) { response, err = s.await(ctx, request, claim) })
 	switch {
 	case err == nil:
 		return s.print.Lease(response)
@@ -68,13 +74,14 @@ func (s *Session) Acquire(ctx context.Context, claim Claim) error {
 		return acquireError(err)
 	case claim.RequestID == "":
 		// With an id of their own, users can come back for the place or the grant.
-		s.pool.HandBack(ctx, request, 0, 0)
+		s.pool.HandBack(ctx, request, claim.Seats, 0)
 	}
 	return &ExitError{Code: code}
 }
 
 // await sends the request until it is answered, each time with what is left of the wait.
-func (s *Session) await(ctx context.Context, request *leasedv1.AcquireRequest, wait time.Duration) (*leasedv1.AcquireResponse, error) {
+func (s *Session) await(ctx context.Context, request *leasedv1.AcquireRequest, claim Claim) (*leasedv1.AcquireResponse, error) {
+	wait := claim.Wait
 	end := time.Now().Add(wait)
 	call := s.call(request.GetName())
 	call.Timeout, call.RetryFor = wait+endpoints.AttemptTimeout, max(wait, call.RetryFor)
@@ -86,11 +93,11 @@ func (s *Session) await(ctx context.Context, request *leasedv1.AcquireRequest, w
 		announcer.Go(func() { s.announceDisabled(ctx, request.GetName()) })
 	}
 
-	var response *leasedv1.AcquireResponse
+	response := &leasedv1.AcquireResponse{}
 	var reached peer.Peer
 	err := s.pool.Do(ctx, call, func(ctx context.Context, connection *endpoints.Connection) (err error) {
 		request.Wait = durationpb.New(max(0, time.Until(end)))
-		response, err = connection.Leases.Acquire(ctx, request, grpc.Peer(&reached))
+		response.Lease, err = connection.Acquire(ctx, request, claim.Seats, grpc.Peer(&reached))
 		return err
 	})
 	if _, unanswered := errors.AsType[*endpoints.Unanswered](err); unanswered && reached.Addr != nil {
@@ -138,14 +145,25 @@ func (s *Session) Release(ctx context.Context, request *leasedv1.ReleaseRequest)
 	return s.print.Released(request, response)
 }
 
-// Check prints whether a tenure is current, and fails if it is not.
-func (s *Session) Check(ctx context.Context, request *leasedv1.CheckRequest) error {
+// Check prints whether a tenure and those in also are current, and fails if one is not. One
+// call after another is enough: an ended tenure stays ended, so all were current at the first.
+func (s *Session) Check(ctx context.Context, request *leasedv1.CheckRequest, also []*leasedv1.TenureID) error {
 	response, err := send(ctx, s, s.call(request.GetName()), leasedv1.LeaseServiceClient.Check, request)
+	for _, other := range also {
+		if !response.GetCurrent() {
+			break
+		}
+		request = &leasedv1.CheckRequest{Name: other.GetName(), Generation: other.GetGeneration()}
+		response, err = send(ctx, s, s.call(request.GetName()), leasedv1.LeaseServiceClient.Check, request)
+	}
 	if err != nil {
 		return err
 	}
 	if err := s.print.Checked(response); err != nil || response.GetCurrent() {
 		return err
+	}
+	if len(also) > 0 {
+		return &ExitError{exitNotCurrent, fmt.Errorf("generation %d of %s is not current", request.GetGeneration(), request.GetName())}
 	}
 	return &ExitError{Code: exitNotCurrent}
 }

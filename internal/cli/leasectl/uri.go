@@ -24,9 +24,9 @@ var (
 	deploymentOption = regexp.MustCompile(`(?i)^(replicaSet|directConnection|connect|loadBalanced|(srv|auth|gssapi|tls|ssl)\w*)(=|$)`)
 )
 
-// URI prints the connection string of a tenure.
-func (s *Session) URI(ctx context.Context, request *leasedv1.FencedURIRequest) error {
-	response, err := s.pool.FencedURI(ctx, s.call(request.GetName()), request, nil)
+// URI prints the connection string of a tenure, which those in also fence too.
+func (s *Session) URI(ctx context.Context, request *leasedv1.FencedURIRequest, also []*leasedv1.TenureID) error {
+	response, err := s.pool.FencedURI(ctx, s.call(request.GetName()), request, also)
 	if err != nil {
 		return explain(err)
 	}

@@ -64,7 +64,7 @@ func ParseOperation(flags map[string]any) ([]*leasedv1.Operation, error) {
 }
 
 // Write makes a fenced write. If its outcome stays unknown, the error says how to learn it.
-func (s *Session) Write(ctx context.Context, request *leasedv1.FencedWriteRequest) error {
+func (s *Session) Write(ctx context.Context, request *leasedv1.FencedWriteRequest, also []*leasedv1.TenureID) error {
 	if err := wire.CheckLabel("--request-id", request.GetRequestId()); err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (s *Session) Write(ctx context.Context, request *leasedv1.FencedWriteReques
 	var maybeApplied bool
 	var err error
 	code := untilInterrupted(ctx, func(ctx context.Context) {
-		response, maybeApplied, err = s.pool.Write(ctx, request, nil, s.connection.Timeout)
+		response, maybeApplied, err = s.pool.Write(ctx, request, also, s.connection.Timeout)
 	})
 	switch {
 	case err == nil:

@@ -30,7 +30,9 @@ func (p Printer) Lease(response Granted) error {
 // State prints everything about one name.
 func (p Printer) State(response *leasedv1.GetResponse) error {
 	state := response.GetState()
-	rows := [][]string{{"Name:", state.GetName()}, {"State:", withReason(condition(state), state.GetDisabledReason())}}
+	overall := withSeats(state, heldSeats(state.GetSeatStates())[state.GetName()])
+	rows := [][]string{{"Name:", state.GetName()}, {"State:", withReason(overall, state.GetDisabledReason())}}
+	rows = append(rows, p.seatRows(state)...)
 	if lease := state.GetLease(); lease != nil {
 		rows = append(rows, p.tenureRows(lease)...)
 	}
@@ -72,15 +74,17 @@ func (p Printer) tenureRows(lease *leasedv1.Lease) [][]string {
 	return rows
 }
 
-// List prints a row for each lease.
+// List prints a row for each lease, with seats below their name.
 func (p Printer) List(response *leasedv1.ListResponse) error {
 	rows := [][]string{{"NAME", "STATE", "HOLDER", "GENERATION", "AGE", "LEFT", "WAITERS", "VALUE"}}
+	groupSeats(response.GetStates())
+	held := heldSeats(response.GetStates())
 	for _, state := range response.GetStates() {
 		lease, age := state.GetLease(), ""
 		if lease != nil {
 			age = p.age(lease.GetAcquiredAt())
 		}
-		summary := condition(state)
+		summary := withSeats(state, held[state.GetName()])
 		if len(state.GetBans()) > 0 {
 			summary += ",bans"
 		}
