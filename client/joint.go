@@ -21,10 +21,10 @@ import (
 // each is kept while the next is awaited. The [Wait] covers them all, and a failure
 // releases those already taken.
 //
-// Losing any of them ends the handle's context. A write, or a URI, is fenced by all of them:
-// it needs the permission write on each, and an operation needs the write policy of any one.
-// The handle's name and generation, the [Value] and the job are those of the main lease.
-// Repeating the option adds names.
+// Losing any of them ends the handle's context, and a handover of any asks it to stop.
+// A write, or a URI, is fenced by all of them: it needs the permission write on each, and an
+// operation needs the write policy of any one. The handle's name and generation, the [Value]
+// and the job are those of the main lease. Repeating the option adds names.
 func Also(names ...string) LeaseOption {
 	return func(s *leaseSettings) { s.also = append(s.also, names...) }
 }

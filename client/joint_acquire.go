@@ -15,8 +15,8 @@ import (
 const giveBackTime = 3 * time.Second
 
 var (
-	// errStartAgain means that a lease ended while a later one was awaited.
-	errStartAgain = errors.New("it ended before all the leases were taken")
+	// errStartAgain means that a lease was lost, or had to be handed over, while a later one was awaited.
+	errStartAgain = errors.New("it could not be kept until all the leases were taken")
 	// errJoined ends a plain handle whose tenure passes to a joint one.
 	errJoined = errors.New("the tenure has passed to a joint handle")
 )

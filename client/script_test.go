@@ -193,6 +193,15 @@ func (s *script) grant(request any) any {
 		s.generation++
 		s.ttls[request.GetName()] = request.GetTtl().AsDuration()
 		return &leasedv1.AcquireResponse{Lease: lease(request.GetName(), s.generation)}
+	case *leasedv1.AcquireSeatRequest:
+		s.generation++
+		name := wire.SeatName(request.GetAcquire().GetName(), int(request.GetSeats()))
+		s.ttls[name] = request.GetAcquire().GetTtl().AsDuration()
+		last := lease(name, s.generation)
+		last.Seat = request.GetSeats()
+		return &leasedv1.AcquireSeatResponse{Lease: last}
+	case *leasedv1.JointWriteRequest:
+		return &leasedv1.JointWriteResponse{Results: []*leasedv1.OperationResult{{Inserted: 1}}}
 	case *leasedv1.RenewRequest:
 		return &leasedv1.RenewResponse{Lease: lease(request.GetName(), request.GetGeneration())}
 	case *leasedv1.GetRequest:

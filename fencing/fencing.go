@@ -68,6 +68,10 @@ func endDocument(buffer []byte, start int32) []byte {
 // [mongo.Session.WithTransaction] passes to its callback: outside one, the check
 // and the write would be two steps with room for a successor between them. Keep
 // fences in a collection of their own, with no TTL index.
+//
+// Give it the handle's name. For a seat that is the seat's own: seats count their
+// generations apart, so under one fence they would refuse each other. For a handle
+// of several leases, call it for each in the same transaction.
 func Advance(ctx context.Context, collection *mongo.Collection, name string, generation int64) error {
 	if name == "" {
 		return errors.New("fencing: the name is required")

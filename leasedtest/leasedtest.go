@@ -140,6 +140,9 @@ func (s *Server) Client() *client.Client { return s.client }
 // are refused. The holder finds out at its next write or renewal, with the reason
 // "revoked". The test is marked as failed if nobody holds the lease.
 //
+// A seat goes by its own name, which is the handle's. To end a handle of several leases,
+// name any one of them.
+//
 // It may be called from any goroutine.
 func (s *Server) EndTenure(name string) {
 	s.t.Helper()
