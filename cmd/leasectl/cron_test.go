@@ -37,6 +37,7 @@ func TestCron(t *testing.T) {
 		"a crashed try is retried after the catch-up": crashedTry,
 		"a missed slot runs only within the catch-up": catchUp,
 		"a signal during a run ends cron":             signalDuringSlot,
+		"a slot waits for another lease":              slotWaitsForAnotherLease,
 	} {
 		running.Go(func() { t.Run(name, func(t *testing.T) { test(bed{t, address, name}) }) })
 	}

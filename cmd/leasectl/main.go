@@ -40,6 +40,11 @@ func main() {
 }
 
 func rootCommand() *cli.Command {
+	commands := slices.Concat(tenureCommands(), []*cli.Command{writeCommand(), runCommand(), cronCommand()}, inspectCommands(), adminCommands())
+	for _, command := range commands {
+		// A lease's name may have a comma.
+		command.DisableSliceFlagSeparator = true
+	}
 	return &cli.Command{
 		Name:      "leasectl",
 		Usage:     "take leases, make fenced writes, and run a command on one host at a time",
@@ -56,7 +61,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the generation is not current,
 "leasectl completion --help" says how to set up completion.`,
 		Version:               currentVersion(),
 		Flags:                 globalFlags(),
-		Commands:              slices.Concat(tenureCommands(), []*cli.Command{writeCommand(), runCommand(), cronCommand()}, inspectCommands(), adminCommands()),
+		Commands:              commands,
 		EnableShellCompletion: true,
 		HideHelpCommand:       true,
 		Action:                unknownCommand,

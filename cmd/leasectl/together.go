@@ -26,9 +26,8 @@ func seatsFlag() cli.Flag {
 	}
 }
 
-// alsoFlag can be repeated. It is not split at commas, which a name may have.
 func alsoFlag(usage string) cli.Flag {
-	return &cli.StringSliceFlag{Name: "also", Usage: usage, DisableSliceFlagSeparator: true, Validator: func(values []string) error {
+	return &cli.StringSliceFlag{Name: "also", Usage: usage, Validator: func(values []string) error {
 		for _, value := range values {
 			if err := checkRequiredText(value); err != nil {
 				return err
