@@ -56,6 +56,17 @@ def test_a_slow_renewal_counts_though_another_was_sent(service: Service, client:
     assert len(service.requests("Renew")) == 2
 
 
+def test_a_slow_renewal_counts_though_no_attempt_can_follow(service: Service, client: leased.Client) -> None:
+    def outlast_the_next(_: object) -> None:
+        eventually(lambda: len(service.requests("Renew")) > 1)
+        time.sleep(0.2)
+
+    service.renew_after = 30
+    service.script["Renew"] = [outlast_the_next, refuse("OVERLOADED", retry_after_ms="120000")]
+    with client.acquire("a", ttl=4) as lease:
+        lease.set_value("new")
+
+
 def test_a_renewal_attempt_gets_a_third_of_the_ttl_and_at_most_5_s() -> None:
     assert [renewal_attempt_limit(ttl) for ttl in (0.75, 12, 30)] == [0.25, 4, 5]
 

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -139,31 +140,51 @@ class Grant:
     async def _send_renewal(self, patience: float) -> _Renewal:
         """A slow call stays open beside the next, for it may be MongoDB that is slow, on every instance."""
         request = api.RenewRequest(name=self.name, generation=self.generation, value=self._value)
-        calls: set[asyncio.Task[_Renewal]] = set()
+        deadline = time.monotonic() + patience
+        calls: list[asyncio.Task[_Renewal]] = []
+        # The first call that succeeds or learns of the loss, even between attempts or after the last.
+        decisive: asyncio.Future[asyncio.Task[_Renewal]] = asyncio.Future()
 
         async def send(instance: Instance) -> _Renewal:
             sent = time.monotonic()
             return sent, (await instance.call(instance.leases.Renew, request, 3 * self._attempt_limit)).lease
 
+        def on_end(call: asyncio.Task[_Renewal]) -> None:
+            if call.cancelled() or decisive.done():
+                return
+            if isinstance(call.exception(), LeaseLostError | None):
+                decisive.set_result(call)
+
         async def attempt(instance: Instance) -> _Renewal:
-            calls.add(asyncio.create_task(send(instance)))
-            done, _ = await asyncio.wait(
-                calls, timeout=self._attempt_limit, return_when=asyncio.FIRST_COMPLETED
-            )
+            call = asyncio.create_task(send(instance))
+            call.add_done_callback(on_end)
+            calls.append(call)
+            await asyncio.wait([call], timeout=self._attempt_limit)
             try:
-                if not done:
+                if not call.done():
                     raise UnavailableError(f"{instance.endpoint} did not answer in time")
-                call = done.pop()
-                calls.remove(call)
                 return call.result()
             except LeasedError as error:
                 self._last_failure = error
                 raise
 
+        # The usual pauses would use up much of a short TTL.
+        retries = asyncio.create_task(self._route.retry(attempt, patience, self._attempt_limit / 4))
+        either: list[asyncio.Future[Any]] = [decisive, retries]
         try:
-            return await self._route.retry(attempt, patience)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if not all(call.done() for call in calls) and _gave_up(retries):
+                await asyncio.wait([decisive], timeout=max(deadline - time.monotonic(), 0))
+            if not decisive.done():
+                return retries.result()
+            self._route.answered()
+            return decisive.result().result()
         finally:
-            abandon(calls)
+            abandon([retries, *calls])
+
+
+def _gave_up(retries: asyncio.Task[_Renewal]) -> bool:
+    return retries.done() and isinstance(retries.exception(), UnavailableError)
 
 
 def renewal_attempt_limit(ttl: float) -> float:

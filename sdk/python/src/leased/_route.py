@@ -55,7 +55,7 @@ class Route:
             log.info("lease %r: the service is available again", self._name)
         self._failures = 0
 
-    def failed(self, instance: Instance, error: UnavailableError) -> float:
+    def failed(self, instance: Instance, error: UnavailableError, longest_pause: float = _LONGEST_PAUSE) -> float:
         """Moves on from instance, and returns how long to pause before the next attempt."""
         instance.failed_at = time.monotonic()
         # Calls that fail together must move the route once, or they could come full circle.
@@ -65,12 +65,12 @@ class Route:
             if self._failures == len(self._instances):
                 log.warning("lease %r: the service is unavailable, still trying: %s", self._name, error)
         rounds = min(self._failures // len(self._instances), 10)
-        pause = min(_FIRST_PAUSE * 2 ** (rounds - 1), _LONGEST_PAUSE) if rounds else 0
+        pause = min(_FIRST_PAUSE * 2 ** (rounds - 1), longest_pause, _LONGEST_PAUSE) if rounds else 0
         if isinstance(error, OverloadedError):
             pause = max(pause, int(error.details.get("retry_after_ms", 0)) / 1000)
         return pause * random.uniform(1, 1.5)
 
-    async def retry(self, attempt: Callable[[Instance], Awaitable[T]], patience: float) -> T:
+    async def retry(self, attempt: Callable[[Instance], Awaitable[T]], patience: float, longest_pause: float = _LONGEST_PAUSE) -> T:
         """Repeats attempt until its outcome is known, starting none after patience seconds."""
         deadline = time.monotonic() + patience
         while True:
@@ -78,7 +78,7 @@ class Route:
             try:
                 result = await attempt(instance)
             except UnavailableError as error:
-                pause = self.failed(instance, error)
+                pause = self.failed(instance, error, longest_pause)
                 if time.monotonic() + pause >= deadline:
                     raise
                 await asyncio.sleep(pause)
