@@ -55,7 +55,9 @@ class Route:
             log.info("lease %r: the service is available again", self._name)
         self._failures = 0
 
-    def failed(self, instance: Instance, error: UnavailableError, longest_pause: float = _LONGEST_PAUSE) -> float:
+    def failed(
+        self, instance: Instance, error: UnavailableError, longest_pause: float = _LONGEST_PAUSE
+    ) -> float:
         """Moves on from instance, and returns how long to pause before the next attempt."""
         instance.failed_at = time.monotonic()
         # Calls that fail together must move the route once, or they could come full circle.
@@ -70,7 +72,12 @@ class Route:
             pause = max(pause, int(error.details.get("retry_after_ms", 0)) / 1000)
         return pause * random.uniform(1, 1.5)
 
-    async def retry(self, attempt: Callable[[Instance], Awaitable[T]], patience: float, longest_pause: float = _LONGEST_PAUSE) -> T:
+    async def retry(
+        self,
+        attempt: Callable[[Instance], Awaitable[T]],
+        patience: float,
+        longest_pause: float = _LONGEST_PAUSE,
+    ) -> T:
         """Repeats attempt until its outcome is known, starting none after patience seconds."""
         deadline = time.monotonic() + patience
         while True:
