@@ -11,8 +11,12 @@ import (
 const (
 	// lostAfter is three missed heartbeats.
 	lostAfter = 3 * store.HeartbeatInterval
-	// grace lets holders renew after an outage, before anything expires.
-	grace = 2 * time.Second
+	// holderGrace lets holders renew after an outage, before any tenure expires. It covers
+	// a client's reconnecting and its attempts at instances that recover later than this one.
+	holderGrace = 5 * time.Second
+	// instanceGrace lets the other instances be heard, and waiters come back, after an outage.
+	// That takes one heartbeat or one retry, and a longer wait would idle free leases.
+	instanceGrace = 2 * time.Second
 	// checkInterval is how often contact is judged.
 	checkInterval = 100 * time.Millisecond
 
@@ -34,11 +38,13 @@ type contact struct {
 	// othersAt is when it last brought another instance's change.
 	othersAt time.Time
 
-	// graceUntil follows an outage or an election.
-	graceUntil time.Time
-	elections  int64
-	latency    time.Duration
-	checkedAt  time.Time
+	// startedAt is when its first heartbeat came back.
+	startedAt time.Time
+	// recoveredAt is the end of the latest outage or election.
+	recoveredAt time.Time
+	elections   int64
+	latency     time.Duration
+	checkedAt   time.Time
 
 	peers map[string]*peer
 }
@@ -60,9 +66,23 @@ func (m *Machine) Alone(now time.Time) bool { return now.Sub(m.contact.othersAt)
 // not on the store or on this instance.
 func (m *Machine) trustedFrom() time.Time {
 	if !m.Ready(m.now) {
-		return m.now.Add(grace)
+		return m.now.Add(instanceGrace)
 	}
-	return m.contact.graceUntil
+	return m.contact.recoveredAt.Add(instanceGrace)
+}
+
+// expirableFrom is trustedFrom for a holder's silence that began at since. An instance that
+// finds a tenure as it starts cannot tell whether its holder had any instance to renew with.
+func (m *Machine) expirableFrom(since time.Time) time.Time {
+	contact := &m.contact
+	switch {
+	case !m.Ready(m.now):
+		return m.now.Add(holderGrace)
+	case since.Before(contact.startedAt):
+		return later(contact.startedAt, contact.recoveredAt).Add(holderGrace)
+	default:
+		return contact.recoveredAt.Add(holderGrace)
+	}
 }
 
 func (m *Machine) hearOwnHeartbeat(written store.Time) {
@@ -70,8 +90,10 @@ func (m *Machine) hearOwnHeartbeat(written store.Time) {
 	if written <= contact.heardTime {
 		return // A reopened stream repeats its last notice.
 	}
-	if !contact.heardAt.IsZero() && !m.Ready(m.now) {
-		contact.graceUntil = m.now.Add(grace)
+	if contact.heardAt.IsZero() {
+		contact.startedAt = m.now
+	} else if !m.Ready(m.now) {
+		contact.recoveredAt = m.now
 	}
 	contact.heardAt = m.now
 	contact.heardTime = written
@@ -103,7 +125,7 @@ func (m *Machine) checkContact(elections int64) {
 	}
 	if elections != contact.elections {
 		contact.elections = elections
-		contact.graceUntil = m.now.Add(grace)
+		contact.recoveredAt = m.now
 		m.commands.Reset(m.now)
 		m.writes.Reset(m.now)
 		m.reopenStream()

@@ -69,7 +69,7 @@ func (m *Machine) noteCountdown(e *entry) {
 		e.countdown = sighting[lease.Countdown]{countdown, m.now}
 	}
 	// Stored silence never leaves a live holder less than the grace to be heard.
-	since := m.now.Add(-min(e.state.StoredSilence(), countdown.Length-grace))
+	since := m.now.Add(-min(e.state.StoredSilence(), countdown.Length-holderGrace))
 	if since.Before(e.countdown.since) {
 		e.countdown.since = since
 	}
@@ -165,7 +165,12 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	}
 	if countdown := e.countdown.seen; countdown.Length > 0 {
 		start := e.countdown.since.Add(m.stagger(&e.state))
-		consider(lapse, start.Add(countdown.Length))
+		due := start.Add(countdown.Length)
+		if e.state.Phase == lease.Held {
+			// Only a current tenure can be renewed, so a revoked one and a lock delay do not wait for that.
+			due = later(due, m.expirableFrom(e.countdown.since))
+		}
+		consider(lapse, due)
 		if !countdown.Delay {
 			consider(storeSilence, start.Add(e.state.StoredSilence()+silenceInterval))
 		}

@@ -49,7 +49,7 @@ func TestNothingLapsesDuringAnOutageOrTheGraceAfterIt(t *testing.T) {
 	s.beating = nil
 	s.wait(19500 * time.Millisecond)
 	s.beating = []string{"here"}
-	s.wait(500*time.Millisecond + grace - time.Nanosecond)
+	s.wait(500*time.Millisecond + holderGrace - time.Nanosecond)
 	s.want()
 	s.wait(time.Nanosecond)
 	s.want("isolated job Lapse")
@@ -63,7 +63,7 @@ func TestAnElectionPutsExpiryOffAndReopensTheStream(t *testing.T) {
 	if !s.machine.Step(s.now, Tick{Elections: s.elections}).Reopen {
 		t.Error("the stream stays with the old primary")
 	}
-	s.wait(grace - time.Nanosecond)
+	s.wait(holderGrace - time.Nanosecond)
 	s.want()
 	s.wait(time.Nanosecond)
 	s.want("isolated job Lapse")

@@ -123,7 +123,7 @@ func TestALostWaitersPlaceIsWithdrawn(t *testing.T) {
 			s.beating = nil
 			s.wait(2 * lostAfter)
 			s.beating = []string{"here"}
-			s.wait(store.HeartbeatInterval + grace)
+			s.wait(store.HeartbeatInterval + instanceGrace)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
