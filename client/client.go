@@ -34,10 +34,14 @@ type Client struct {
 	telemetry telemetry
 	logger    *slog.Logger
 
+	// open ends as Close begins.
+	open context.Context
+	shut context.CancelFunc
+
 	mutex  sync.Mutex
 	closed bool
 	leases map[*Lease]struct{}
-	// background counts renewals and hand-backs; enter adds to it.
+	// background counts renewals, hand-backs and late releases; enter adds to it.
 	background sync.WaitGroup
 }
 
@@ -108,6 +112,7 @@ func New(addresses []string, options ...Option) (*Client, error) {
 		pool.Close()
 		return nil, err
 	}
+	c.open, c.shut = context.WithCancel(context.Background())
 	return c, nil
 }
 
@@ -136,6 +141,7 @@ func (c *Client) Close() error {
 	for _, lease := range held {
 		lease.end(ErrClosed)
 	}
+	c.shut()
 	c.background.Wait()
 	c.pool.Close()
 	return c.telemetry.stop()

@@ -18,8 +18,7 @@ const (
 	longestBackoff = 30 * time.Second
 	steadyTenure   = time.Minute
 
-	// shortestRelease is the time given to the release of a tenure that is past its
-	// deadline, and so has probably lapsed.
+	// shortestRelease is how long Lead waits for the release of a tenure that is past its deadline.
 	shortestRelease = time.Second
 )
 
@@ -40,6 +39,8 @@ const (
 // With a [JobKey], returning nil completes the job, unless ctx has ended: then
 // the job stays open and Lead returns ctx's error. If the job is complete already,
 // Lead returns [ErrJobCompleted] without running work. [OncePer] makes the key from the clock.
+//
+// A release that gets no answer goes on in the background until the client is closed.
 //
 // The lease's history shows how work ended, with the text of its error.
 func (c *Client) Lead(ctx context.Context, name string, work func(context.Context, *Lease) error, options ...LeaseOption) error {
@@ -153,14 +154,20 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	}
 }
 
-// releaseAfterWork releases the lease on a detached context, trying for as long as that
-// could bring the successor forward.
+// releaseAfterWork releases the lease on a detached context. It waits for an answer until
+// the deadline, and then leaves the release to the background.
 func (l *Lease) releaseAfterWork(ctx context.Context) {
 	deadline, _ := l.Deadline()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), shortestRelease))
 	defer cancel()
 	// The work's result matters more than a release that only saves time.
-	if err := l.Release(ctx); err != nil {
+	err := l.Release(ctx)
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrUnavailable), ctx.Err() != nil:
+		l.warn(ctx, "the lease was not released yet; trying on until the client is closed", err)
+		l.keepReleasing()
+	default:
 		l.warn(ctx, "the lease was not released, and will lapse", err)
 	}
 }

@@ -71,7 +71,7 @@ func (c *Client) hold(ctx context.Context, held subject, first grant, settings *
 	l.grant = first
 	l.handover = make(chan struct{})
 	l.noteHandoverLocked()
-	l.expiry = time.AfterFunc(time.Until(first.deadline()), func() { _ = l.cause() })
+	l.expiry = time.AfterFunc(time.Until(l.endsAtLocked()), func() { _ = l.cause() })
 	l.renewal = time.AfterFunc(first.untilRenewal(), l.renew)
 	if settings.watchdog > 0 {
 		l.watchdog = time.AfterFunc(settings.watchdog, l.checkProgress)
@@ -208,10 +208,10 @@ func (l *Lease) cause() error {
 
 func (l *Lease) causeLocked() error {
 	if l.ctx.Err() == nil {
-		if time.Now().Before(l.grant.deadline()) {
+		if time.Now().Before(l.endsAtLocked()) {
 			return nil
 		}
-		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.grant.validFor)
+		cause := fmt.Errorf("%w: no renewal succeeded within %v", ErrLost, l.grant.validFor+l.settings.overtime)
 		if l.renewalFailure != nil {
 			cause = fmt.Errorf("%w: %w", cause, l.renewalFailure)
 		} else if l.renewing {

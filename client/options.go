@@ -26,6 +26,8 @@ type leaseSettings struct {
 	also                             []string
 	// notBefore is the start of the period that oncePer chose.
 	notBefore time.Time
+	// overtime is zero for every caller but leasectl.
+	overtime time.Duration
 	// sitOutBans makes a ban part of the wait.
 	sitOutBans bool
 }

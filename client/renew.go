@@ -29,6 +29,9 @@ func (l *Lease) renew() {
 	l.mutex.Unlock()
 
 	call := renewalCall(l.name, l.settings.ttl)
+	if l.settings.overtime > 0 {
+		call.Timeout = min(call.Timeout, overtimeTurn)
+	}
 	call.OnUnreachable = func(err error) {
 		l.mutex.Lock()
 		defer l.mutex.Unlock()
@@ -56,7 +59,7 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 		l.renewalFailure = nil
 		l.valuesStored = values
 		l.grant = renewal
-		l.expiry.Reset(time.Until(renewal.deadline()))
+		l.expiry.Reset(time.Until(l.endsAtLocked()))
 		if l.valuesStored == l.valuesSet {
 			l.renewal.Reset(renewal.untilRenewal())
 		} else {

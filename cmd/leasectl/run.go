@@ -30,6 +30,9 @@ With --seats N, up to N commands run at once. Each has a seat, whose name is in
 LEASED_NAME and whose number is in LEASED_SEAT. With --also the command holds
 several leases: losing one stops it, and its URI, write and check cover them all.
 
+With --pause-for, an outage suspends the command (STOP) instead, and a renewal
+continues it. If the tenure has ended or the time is up, it gets KILL.
+
 With a job key, exit 0 completes the job, and a completed job is not run again.
 After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
 A handover sends TERM too, and the lease is kept until the command has ended.
@@ -70,6 +73,7 @@ func supervisionFlags() []cli.Flag {
 		alsoNameFlag(),
 		&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
 		withDefaultText(durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL"), "TTL/6"),
+		durationFlag("pause-for", "", "while renewals fail, suspend the command for up to this `DURATION` instead of ending it"),
 		durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
 	}
 }
@@ -77,7 +81,7 @@ func supervisionFlags() []cli.Flag {
 func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	job = leasectl.Job{
 		Claim: claim(command, command.Args().First()), Arguments: command.Args().Tail(),
-		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"),
+		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"), PauseFor: duration(command, "pause-for"),
 		Restart: command.Bool("restart"), Quiet: command.Bool("quiet"), URIVariable: command.String("uri-env"),
 	}
 	if !command.IsSet("grace") {
@@ -93,7 +97,7 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	case command.IsSet("uri-env") && job.URIVariable == "":
 		return job, usagef(command, "--uri-env needs the name of a variable, such as MONGODB_URI")
 	}
-	return job, nil
+	return job, checkDuration(command, "pause-for", leasectl.LongestPause)
 }
 
 // withTiming makes the job key from --once-per or --schedule, if either is given.

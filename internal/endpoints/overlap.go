@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/status"
 
 	"github.com/leasedhq/leased/internal/wire"
 )
+
+// Overtime is how long a holder goes on renewing after its deadline. It is a struct of
+// an internal package so that only leasectl can ask the Go client for it.
+type Overtime struct{ Limit time.Duration }
 
 // Overlap is Do for a renewal. An attempt that outlasts the call's Timeout is
 // followed by the next, but stays open: when MongoDB is slow on every instance,

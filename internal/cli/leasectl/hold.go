@@ -37,7 +37,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool,
 			err = r.leaveJob(ctx, lease, result.Signal)
 			return
 		case result.Status == 0 && r.job.JobKey != "":
-			if err = complete(ctx, lease); !errors.Is(err, errStopped) {
+			if err = r.complete(ctx, lease); !errors.Is(err, errStopped) {
 				return
 			}
 		default:
@@ -47,6 +47,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool,
 		r.release(ctx, lease)
 	})
 	signalled = result.Signal != 0 || signal != 0
+	r.signalled = signalled
 	switch {
 	case errors.Is(err, errStopped):
 		return signalled, &ExitError{exitStopped, err}
@@ -81,6 +82,7 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w %v", errMaxRuntime, limit))
 		defer cancel()
 	}
+	paused := false
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
 		Yield: lease.Handover(),
@@ -89,10 +91,18 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,
 		}),
+		PauseFor: r.job.PauseFor,
+		OnPause: func(begun bool) {
+			paused = begun
+			r.notePause(lease, begun)
+		},
 		OnOutlived: func() { r.print.Notef("the command has ended; waiting for the rest of its process group") },
 	})
 	if result.Interrupted {
 		cause := cmp.Or(context.Cause(ctx), fmt.Errorf("%w: no renewal succeeded in time", client.ErrLost))
+		if paused {
+			cause = r.pauseEnd(context.Cause(ctx), result)
+		}
 		err = fmt.Errorf("%w: %w", errStopped, cause)
 	}
 	return result, err
@@ -132,8 +142,9 @@ func (r *runner) checkNotLost(ctx context.Context, lease *client.Lease) error {
 }
 
 // complete keeps trying for as long as the tenure lasts: giving up would repeat the job.
-func complete(ctx context.Context, lease *client.Lease) error {
+func (r *runner) complete(ctx context.Context, lease *client.Lease) error {
 	deadline, _ := lease.Deadline()
+	deadline = deadline.Add(r.job.PauseFor)
 	for {
 		switch err := lease.Complete(ctx); {
 		case err == nil:
@@ -183,14 +194,4 @@ func (r *runner) completedJob(ctx context.Context, lease *client.Lease) bool {
 	return err == nil && slices.ContainsFunc(response.GetTenures(), func(tenure *leasedv1.PastTenure) bool {
 		return tenure.GetLease().GetGeneration() == lease.Generation() && tenure.GetJobCompleted()
 	})
-}
-
-// release tries for as long as that could bring the successor forward.
-func (r *runner) release(ctx context.Context, lease *client.Lease) {
-	deadline, _ := lease.Deadline()
-	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), lastCallTimeout))
-	defer cancel()
-	if err := lease.Release(ctx); err != nil {
-		r.print.Notef("could not release %s, which will lapse by itself: %v", lease.Name(), err)
-	}
 }

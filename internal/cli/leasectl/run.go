@@ -14,6 +14,7 @@ import (
 	"github.com/leasedhq/leased/client"
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/cli/supervise"
+	"github.com/leasedhq/leased/internal/endpoints"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -30,6 +31,8 @@ type Job struct {
 	Arguments []string
 	// Grace is the time from TERM to KILL.
 	Grace time.Duration
+	// PauseFor is how long the command may be suspended while renewals fail. Zero ends it instead.
+	PauseFor time.Duration
 	// MaxRuntime limits each start of the command. Zero is no limit.
 	MaxRuntime time.Duration
 	// Restart stands for the lease again after a loss, a handover or MaxRuntime, and sits out a ban.
@@ -88,6 +91,9 @@ type runner struct {
 	signals     <-chan os.Signal
 	environment []string
 	uri         uriSettings
+	late        lateReleases
+	// signalled is whether a signal has asked leasectl to end.
+	signalled bool
 }
 
 // withRunner checks the job and prepares what each of its tenures needs. Its error is an *ExitError.
@@ -116,7 +122,10 @@ func (s *Session) withRunner(ctx context.Context, job Job, work func(*runner) er
 		return err
 	}
 	defer func() { _ = leases.Close() }()
-	return work(&runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment, uri: uri})
+	r := &runner{Session: s, job: job, client: leases, signals: supervise.CatchSignals(), environment: environment, uri: uri}
+	r.late.ctx, r.late.cancel = context.WithCancel(ctx)
+	defer r.finishReleases(ctx)
+	return work(r)
 }
 
 func (r *runner) run(ctx context.Context) error {
@@ -154,6 +163,7 @@ func (r *runner) acquire(ctx context.Context, obtain func(context.Context) (*cli
 	if signal == 0 {
 		return lease, 0, err
 	}
+	r.signalled = true
 	if err == nil {
 		lease.Report(outcomeOf(supervise.Result{Signal: syscall.Signal(signal - 128)}, nil))
 		r.conclude(ctx, func(ctx context.Context) { r.release(ctx, lease) })
@@ -167,6 +177,7 @@ func (r *runner) request(ctx context.Context, job Job, wait time.Duration, overr
 		client.Holder(job.Holder), client.TTL(job.TTL), client.Seats(job.Seats), client.Also(job.Also...),
 		client.Wait(wait), client.Value(job.Value), client.LockDelay(job.LockDelay),
 		client.JobKey(job.JobKey), client.Slot(job.slot), client.RequestID(job.RequestID), client.OnStatus(r.report),
+		client.Overtime(endpoints.Overtime{Limit: job.PauseFor}),
 	}
 	lease, err := r.client.Acquire(ctx, job.Name, append(options, overrides...)...)
 	return lease, explainVersion(err)

@@ -48,10 +48,14 @@ func wrap(validity, grace string, arguments []string) {
 		return time.Now().Add(ahead), moved
 	}
 	command.OnOutlived = func() { fmt.Println("outlived") }
+	if os.Getenv("PAUSE_FOR") != "" {
+		pausing(&command)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), endContext)
 	defer stop()
 	result, err := supervise.Run(ctx, command)
-	fmt.Printf("result=%+v error=%v\n", result, err)
+	// The fields are named one by one, so that a new one does not break the tests' patterns.
+	fmt.Printf("result={Status:%d Interrupted:%v Leftovers:%v Signal:%v} error=%v\n", result.Status, result.Interrupted, result.Leftovers, result.Signal, err)
 }
 
 func wrapper(t *testing.T, validity, grace string, arguments ...string) *exec.Cmd {

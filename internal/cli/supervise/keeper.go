@@ -44,6 +44,10 @@ type keeper struct {
 	termAt, killAt instant
 	stopping       bool
 	termSent       bool
+	// While paused the command is stopped, and termAt is when the pause was due.
+	paused   bool
+	pauseFor time.Duration
+	terminal bool
 	// lingerUntil is zero until the command's own process has exited.
 	lingerUntil instant
 	outlived    bool // the wait for the rest of the group has been reported
@@ -73,7 +77,7 @@ func keep(socketNumber string) error {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 
-	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace, signals: signals}
+	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace, pauseFor: wanted.PauseFor, terminal: wanted.Terminal, signals: signals}
 	k.follow(wanted.Deadline)
 	if now() >= k.termAt {
 		k.send(report{Result: &Result{Interrupted: true}})
@@ -115,7 +119,8 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 		case next, open := <-orders:
 			if !open {
 				orders = nil
-				k.termAt, k.killAt = 0, 0
+				k.kill()
+				continue
 			}
 			k.obey(next)
 		case received := <-k.signals:
@@ -189,7 +194,11 @@ func (k *keeper) attendToSurvivors() {
 }
 
 func (k *keeper) obey(next order) {
+	// An order can be taken before a timer that was due first.
+	k.pauseIfDue()
 	switch {
+	case k.paused:
+		k.obeyPaused(next)
 	case next.Stop:
 		k.stop()
 	case next.Yield:
@@ -215,11 +224,17 @@ func (k *keeper) stop() {
 
 // enforce sends the signals that are due and says when to look again.
 func (k *keeper) enforce() time.Duration {
+	k.pauseIfDue()
+	if k.paused {
+		return k.keepPaused()
+	}
 	if k.exited() && now() >= k.lingerUntil {
 		k.attendToSurvivors()
 	}
 	moment := now()
 	switch {
+	case k.pauseFor > 0 && !k.stopping:
+		// Only a pause can be due, and the next look begins it.
 	case moment >= k.killAt:
 		k.signalAll(syscall.SIGKILL)
 		return recheck
@@ -270,7 +285,7 @@ func (k *keeper) reap() bool {
 		case status.Signaled():
 			k.result.KilledBy = status.Signal()
 			k.noteExit(128 + int(status.Signal()))
-		case !k.termSent:
+		case !k.termSent && !k.paused:
 			k.send(report{Suspended: status.StopSignal()})
 		}
 	}

@@ -17,6 +17,7 @@ type plan struct {
 	Arguments  []string
 	Deadline   instant
 	Grace      time.Duration
+	PauseFor   time.Duration
 	Terminal   bool // there is a controlling terminal
 	Foreground bool // standard input is a terminal, and the command gets it
 }
@@ -33,6 +34,8 @@ type order struct {
 type report struct {
 	Group     int            // the command has started
 	Suspended syscall.Signal // the command was stopped by this signal
+	Paused    bool           // the keeper has stopped the command
+	Resumed   bool           // the keeper has continued it
 	Outlived  bool           // the command has ended after a signal, and its group has not
 	Failure   string         // the command could not be started
 	Result    *Result        // nothing of the command is left

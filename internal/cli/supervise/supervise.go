@@ -11,6 +11,9 @@
 // A terminal sends Ctrl-C to the command's group and not to the wrapper. To learn
 // of it, a keeper that has a terminal joins that group while the command runs.
 //
+// With PauseFor the keeper stops the command instead of ending it, and nothing but a
+// later deadline makes it send CONT. Meanwhile the wrapper has the terminal.
+//
 // On Linux the keeper adopts orphans, so all of this reaches every descendant,
 // even one that left the group. Elsewhere it reaches the group only.
 //
@@ -46,6 +49,12 @@ type Command struct {
 	Deadline func() (time.Time, <-chan struct{})
 	// Grace is the time from TERM to KILL.
 	Grace time.Duration
+	// PauseFor, if not zero, sends STOP where a deadline that has not moved would send TERM.
+	// CONT follows a deadline that is more than Grace ahead. KILL follows if this time
+	// passes first, or the context ends, or a signal asks the command to end.
+	PauseFor time.Duration
+	// OnPause is called as each pause begins, and as it ends with CONT.
+	OnPause func(paused bool)
 	// Signals, from CatchSignals, are passed on to the command's group.
 	Signals <-chan os.Signal
 	// Yield, once closed, sends the command's group TERM. As after a signal, and unlike

@@ -19,6 +19,7 @@ const suspendLatency = 100 * time.Millisecond
 type terminal struct {
 	device     *os.File       // nil without a controlling terminal, as under cron
 	suspendKey chan os.Signal // Ctrl-Z while the wrapper has the terminal
+	borrowed   bool           // the wrapper has taken it from a paused command
 }
 
 func openTerminal() *terminal {
@@ -77,6 +78,23 @@ func (t *terminal) settle(group int, cause syscall.Signal) bool {
 		t.give(group)
 	}
 	return true
+}
+
+// borrow takes the terminal from a paused command. There Ctrl-C would go unheard, and
+// a hang-up would send the command CONT.
+func (t *terminal) borrow(group int) {
+	if t.device != nil && foreground(t.device) == group {
+		t.borrowed = true
+		t.give(syscall.Getpgrp())
+	}
+}
+
+// giveBack undoes borrow.
+func (t *terminal) giveBack(group int) {
+	if t.borrowed && foreground(t.device) == syscall.Getpgrp() {
+		t.give(group)
+	}
+	t.borrowed = false
 }
 
 // give drops its error, which means that the terminal or the group has gone.

@@ -53,7 +53,7 @@ func Run(ctx context.Context, command Command) (Result, error) {
 	deadline, moved := command.Deadline()
 	w.send(plan{
 		Path: path, Arguments: command.Arguments, Deadline: instantOf(deadline),
-		Grace: command.Grace, Terminal: w.terminal.device != nil, Foreground: w.terminal.dedicated(),
+		Grace: command.Grace, PauseFor: command.PauseFor, Terminal: w.terminal.device != nil, Foreground: w.terminal.dedicated(),
 	})
 	return w.relay(ctx, moved, receive[report](gob.NewDecoder(socket)))
 }
@@ -102,9 +102,7 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 	for {
 		select {
 		case <-moved:
-			var deadline time.Time
-			deadline, moved = w.command.Deadline()
-			w.send(order{Deadline: instantOf(deadline)})
+			moved = w.passDeadline()
 		case <-done:
 			done = nil
 			w.send(order{Stop: true})
@@ -129,6 +127,11 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 				// The keeper misses a signal that comes as the command ends.
 				result.Signal = firstToEnd(result.Signal, w.endedBy, firstToEnd(arrived(w.command.Signals)...))
 				return result, nil
+			case message.Paused:
+				w.terminal.borrow(w.group)
+				w.command.OnPause(true)
+			case message.Resumed:
+				w.command.OnPause(false)
 			case message.Outlived:
 				w.command.OnOutlived()
 			case message.Group != 0:
@@ -138,6 +141,17 @@ func (w *wrapper) relay(ctx context.Context, moved <-chan struct{}, reports <-ch
 			}
 		}
 	}
+}
+
+// passDeadline tells the keeper the latest deadline, and returns the channel for the next.
+func (w *wrapper) passDeadline() <-chan struct{} {
+	deadline, moved := w.command.Deadline()
+	if time.Until(deadline) > w.command.Grace {
+		// This one ends a pause, and the command may read the terminal at once.
+		w.terminal.giveBack(w.group)
+	}
+	w.send(order{Deadline: instantOf(deadline)})
+	return moved
 }
 
 // send drops its errors: a keeper that has gone shows as the end of its reports.
