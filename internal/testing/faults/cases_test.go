@@ -54,6 +54,7 @@ func (r *run) arrangeCases() {
 	name := fmt.Sprint("arranged-", r.requestID())
 	r.retryElsewhere(name + "-gateway")
 	r.arrangeJointCases(name + "-joint")
+	r.runBriefly(name + "-pausing")
 
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"

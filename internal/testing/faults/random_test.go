@@ -32,11 +32,13 @@ func (r *run) randomly(lasts time.Duration) (operations, faults int) {
 	chosen := cmp.Or(*seed, rand.Uint64())
 	t.Logf("-seed %d -duration %v, on MongoDB %s", chosen, lasts, r.administer("buildInfo", 1).Lookup("version").StringValue())
 
+	stopPausers := r.startRivalPausers()
 	stopWorkers := r.background(func(ctx context.Context) { r.work(ctx, chosen) })
 	ctx, cancel := context.WithTimeout(t.Context(), lasts)
 	defer cancel()
 	r.sabotage(ctx, chosen)
 	stopWorkers()
+	stopPausers()
 	// Every instance must also work again once everything is mended.
 	for i := range r.instances {
 		tenure := r.expect(history.Done, on(i, r.acquire(fmt.Sprint("mended-", i), time.Minute, 0)))

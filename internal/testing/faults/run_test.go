@@ -25,6 +25,9 @@ const (
 	probeInterval = 100 * time.Millisecond
 	stall         = 200 * time.Millisecond
 	stallName     = "stall"
+	// An instance notices the end of an outage within a heartbeat, and a stall shorter than leastOutage is none.
+	heartbeat   = time.Second
+	leastOutage = 2 * time.Second
 )
 
 // run records what callers of a cluster send and see, and judges it at the end.
@@ -71,6 +74,7 @@ func (r *run) disturbAs(disturbance history.Disturbance, fault func()) {
 	fault()
 	const aftermath = 3 * time.Second
 	disturbance.To = r.now() + aftermath
+	disturbance.Recovered = r.now() + heartbeat
 	r.record(func(h *history.History) { h.Disturbances = append(h.Disturbances, disturbance) })
 }
 
@@ -84,7 +88,11 @@ func (r *run) probe(ctx context.Context) {
 		if took := r.now() - from; took > stall {
 			r.record(func(h *history.History) {
 				r.stalled += took
-				h.Disturbances = append(h.Disturbances, history.Disturbance{What: stallName, Instance: history.Everything, From: from, To: r.now()})
+				disturbance := history.Disturbance{What: stallName, Instance: history.Everything, From: from, To: r.now()}
+				if took >= leastOutage {
+					disturbance.Recovered = r.now() + heartbeat
+				}
+				h.Disturbances = append(h.Disturbances, disturbance)
 			})
 		}
 	}

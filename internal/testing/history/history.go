@@ -160,6 +160,9 @@ type Disturbance struct {
 	From, To time.Duration
 	// Dead says that the instance was killed or frozen at From.
 	Dead bool
+	// Recovered is the latest that an outage or an election may have ended for the instance,
+	// or that it may have started. It is zero if the disturbance was too slight for any of those.
+	Recovered time.Duration
 }
 
 // History is a whole run.
@@ -170,6 +173,7 @@ type History struct {
 	Tenures      map[string][]Tenure
 	Ledgers      map[string]Ledger
 	Disturbances []Disturbance
+	Stints       []Stint
 	// Slack is added to every bound on lateness. No bound on earliness has any.
 	Slack time.Duration
 	// Drift is the fraction by which an instance's clock may run faster or slower than the recorder's.

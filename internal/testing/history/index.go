@@ -28,7 +28,7 @@ type lease struct {
 	watches  [][]segment
 	// guests are the joint writes of other leases that name this one.
 	guests []guest
-	// disturbances leaves out those that were over before the first call or began long after the last.
+	// disturbances leaves out those that were over well before the first call or began long after the last.
 	disturbances []Disturbance
 }
 
@@ -115,7 +115,7 @@ func (l *lease) indexCalls() {
 		}
 	}
 	for _, disturbance := range l.history.Disturbances {
-		if disturbance.To >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+isolation+l.history.Slack) {
+		if disturbance.To+2*holderGrace >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+isolation+l.history.Slack) {
 			l.disturbances = append(l.disturbances, disturbance)
 		}
 	}

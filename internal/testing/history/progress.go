@@ -14,7 +14,7 @@ const (
 	isolation = 3 * time.Second
 )
 
-// prompt is G7: a silent tenure lapses on time, and a waiter does not stand before a
+// prompt is G7: a silent tenure lapses on time or as a grace ends, and a waiter does not stand before a
 // free lease. Dead instances and vanished waiters may delay a hand-off by isolation in
 // all. Any other disturbance leaves it unjudged.
 func prompt(l *lease, f *findings) {
@@ -26,7 +26,7 @@ func prompt(l *lease, f *findings) {
 		since, lapse, delay := min(t.released, t.ended), t.ended, time.Duration(0)
 		if t.Reason == Expired {
 			since = max(t.touched, t.began)
-			lapse = since + l.history.longest(t.request.TTL)
+			lapse = l.afterGrace(since, since+l.history.longest(t.request.TTL))
 			delay = l.history.longest(t.request.LockDelay)
 			if l.writing(t, lapse, lapse+allowed) {
 				allowed += eviction

@@ -51,6 +51,9 @@ func (w *world) startClients() {
 	}
 	add(jointSecond, 20*time.Second, (*client).contend)
 	add(jointSecond, 20*time.Second, (*client).operate)
+	for i := range 4 {
+		add(fmt.Sprint("pausing", i/2), 20*time.Second, (*client).rideOut)
+	}
 	// These wait long behind long tenures, so that an instance has waiters when it dies.
 	for range 8 {
 		add("queued", time.Hour, (*client).queue)

@@ -8,9 +8,12 @@ import (
 	"github.com/leasedhq/leased/internal/testing/simulation/model"
 )
 
-// aftermath is how long an instance may take to find its way back: a call that has to
-// time out, and then the 2 s in which nothing expires.
-const aftermath = 5200 * time.Millisecond
+const (
+	// recovery is how long an instance may take to find its way back: a call has to time out.
+	recovery = 3200 * time.Millisecond
+	// aftermath adds the 2 s in which it skips no waiter. G7's checker allows for the holders' grace itself.
+	aftermath = recovery + 2*time.Second
+)
 
 // fault does its harm for a duration, and undoes it.
 type fault struct {
@@ -74,7 +77,7 @@ func (w *world) disturb(f fault, index int) {
 	f.inject(w, index, w.between(0, pick(w, time.Second, 7*time.Second)))
 	w.Faults[f.name]++
 	w.History.Disturbances = append(w.History.Disturbances,
-		history.Disturbance{What: f.name, Instance: index, From: from, To: w.clock.Now() + aftermath, Dead: f.dead})
+		history.Disturbance{What: f.name, Instance: index, From: from, To: w.clock.Now() + aftermath, Dead: f.dead, Recovered: w.clock.Now() + recovery})
 }
 
 func (w *world) kill(index int, duration time.Duration) {

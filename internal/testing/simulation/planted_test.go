@@ -48,6 +48,14 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"\treturn done\n", "\tif store.Classify(done.Err) == store.Unknown {\n\t\tdone.Err = nil\n\t}\n\treturn done\n",
 		},
 		{
+			"a renewal that takes any tenure for its own", "G16 pause", core + "lease/tenure.go",
+			"func (r Renew) apply(c *Change) Outcome {\n", "func (r Renew) apply(c *Change) Outcome {\n\tr.Generation = c.State.Generation\n",
+		},
+		{
+			"a grace of 9 s", "G7 prompt", core + "instance/contact.go",
+			"holderGrace = 5 * time.Second", "holderGrace = 9 * time.Second",
+		},
+		{
 			"a newcomer at the head of the queue", "G8 fair", core + "lease/acquire.go",
 			"state.Queue = append(state.Queue, Waiter{", "state.Queue = slices.Insert(state.Queue, 0, Waiter{",
 		},

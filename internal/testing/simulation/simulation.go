@@ -77,7 +77,7 @@ func Run(seed uint64) Result {
 // Judge gives every checker's verdict. A lease that is not linearizable is drawn in the directory.
 func (r Result) Judge(directory string) ([]history.Verdict, error) {
 	linearizable, err := history.Linearize(r.History, directory)
-	return append(history.Judge(r.History), history.JudgeJoint(r.History), linearizable, r.Settled), err
+	return append(history.Judge(r.History), history.JudgeJoint(r.History), history.JudgePauses(r.History), linearizable, r.Settled), err
 }
 
 func (w *world) run(outside *scheduler.Process) {
