@@ -48,6 +48,8 @@ type keeper struct {
 	paused   bool
 	pauseFor time.Duration
 	terminal bool
+	// yieldDue is an order to yield that waits for the end of the pause.
+	yieldDue bool
 	// lingerUntil is zero until the command's own process has exited.
 	lingerUntil instant
 	outlived    bool // the wait for the rest of the group has been reported

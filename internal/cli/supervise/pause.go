@@ -55,6 +55,8 @@ func (k *keeper) obeyPaused(next order) {
 	case Ends(next.Signal):
 		k.result.Signal = firstToEnd(k.result.Signal, next.Signal)
 		k.kill()
+	case next.Yield:
+		k.yieldDue = true
 	case next.Signal == syscall.SIGCONT:
 	case next.Signal != 0:
 		_ = syscall.Kill(-k.group, next.Signal) // It waits there until the command continues.
@@ -81,6 +83,9 @@ func (k *keeper) resume(deadline instant) {
 	}
 	_ = syscall.Kill(-k.group, syscall.SIGCONT)
 	k.send(report{Resumed: true})
+	if k.yieldDue {
+		k.yield()
+	}
 }
 
 // kill ends the command with no TERM and no grace.

@@ -3,6 +3,7 @@ package supervise_test
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -17,6 +18,14 @@ import (
 func pausing(command *supervise.Command) {
 	command.PauseFor, _ = time.ParseDuration(os.Getenv("PAUSE_FOR"))
 	command.OnPause = func(paused bool) { fmt.Printf("paused=%v\n", paused) }
+	asked, yield := make(chan os.Signal, 1), make(chan struct{})
+	signal.Notify(asked, yieldNow)
+	go func() {
+		<-asked
+		close(yield)
+		fmt.Println("yielding")
+	}()
+	command.Yield = yield
 	renewed := command.Deadline
 	command.Deadline = func() (time.Time, <-chan struct{}) {
 		deadline, _ := renewed()
@@ -48,9 +57,15 @@ func (o outage) end() {
 	}
 }
 
-// telltale says which signals it gets to act on, and has a child in a session of its own.
-const telltale = `for s in TERM INT HUP CONT USR1; do trap "echo got $s" $s; done; ` +
-	`setsid sh -c 'echo outsider=$$; exec sleep 100' & echo keeper=$PPID; echo command=$$; while :; do sleep 0.02; done`
+const (
+	// family starts a child in a session of its own, and names every process.
+	family  = `setsid sh -c 'echo outsider=$$; exec sleep 100' & echo keeper=$PPID; echo command=$$; `
+	sleeper = family + `exec sleep 100`
+	// telltale says which signals it gets to act on.
+	telltale = `for s in TERM INT HUP CONT USR1; do trap "echo got $s" $s; done; ` + family + `while :; do sleep 0.02; done`
+	// yieldNow is a signal that Run does not pass on.
+	yieldNow = syscall.SIGXCPU
+)
 
 // paused is a command that an outage has suspended.
 type paused struct {
@@ -59,10 +74,10 @@ type paused struct {
 	keeper, command, outsider int
 }
 
-func startPaused(t *testing.T, pauseFor string) paused {
+func startPaused(t *testing.T, pauseFor, script string) paused {
 	t.Helper()
 	p := paused{outage: newOutage(t)}
-	command := wrapper(t, "2m", "1m", "sh", "-c", telltale)
+	command := wrapper(t, "2m", "1m", "sh", "-c", script)
 	command.Env = append(os.Environ(), "PAUSE_FOR="+pauseFor, "OUTAGE="+p.path)
 	p.screen = start(t, command)
 	p.outsider = p.expectProcess("outsider")
@@ -80,7 +95,7 @@ func held(id int) bool { return state(id) == 'T' || state(id) == 'D' || gone(id)
 
 func TestAPausedCommandContinuesOnlyOnADeadlineBeyondTheGrace(t *testing.T) {
 	t.Parallel()
-	p := startPaused(t, "1h")
+	p := startPaused(t, "1h", telltale)
 	// These reach the keeper among many late deadlines.
 	p.signal(p.process.Pid, syscall.SIGCONT)
 	p.signal(p.keeper, syscall.SIGCONT)
@@ -117,7 +132,7 @@ func TestAPausedCommandIsKilledWithoutRunningAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := startPaused(t, test.pauseFor)
+			p := startPaused(t, test.pauseFor, telltale)
 			test.act(p)
 			p.until("every process to end", func() bool { return gone(p.command) && gone(p.outsider) })
 			p.expect(test.want)
@@ -130,9 +145,19 @@ func TestAPausedCommandIsKilledWithoutRunningAgain(t *testing.T) {
 
 func TestAPausedCommandThatSomebodyContinuesIsStoppedAgain(t *testing.T) {
 	t.Parallel()
-	p := startPaused(t, "1h")
+	p := startPaused(t, "1h", sleeper)
 	p.signal(-p.command, syscall.SIGCONT)
 	p.until("the command to stop", func() bool { return state(p.command) == 'T' })
+}
+
+func TestAnOrderToYieldWaitsForTheEndOfThePause(t *testing.T) {
+	t.Parallel()
+	p := startPaused(t, "1h", sleeper)
+	p.signal(p.process.Pid, yieldNow)
+	p.expect("yielding")
+	p.until("the command to stop", func() bool { return state(p.command) == 'T' })
+	p.end()
+	p.expect(`(?s)paused=false.*Status:143 Interrupted:false`)
 }
 
 func TestAFrozenWrapperHasItsCommandPaused(t *testing.T) {
@@ -140,11 +165,11 @@ func TestAFrozenWrapperHasItsCommandPaused(t *testing.T) {
 	command := wrapper(t, "61s", "1m", "sh", "-c", `echo command=$$; exec sleep 100`)
 	command.Env = append(os.Environ(), "PAUSE_FOR=1h")
 	s := start(t, command)
-	sleeper := s.expectProcess("command")
+	id := s.expectProcess("command")
 	s.signal(s.process.Pid, syscall.SIGSTOP)
-	s.until("the command to stop", func() bool { return state(sleeper) == 'T' })
+	s.until("the command to stop", func() bool { return state(id) == 'T' })
 	s.signal(s.process.Pid, syscall.SIGCONT)
-	s.until("the command to continue", func() bool { return state(sleeper) == 'S' })
+	s.until("the command to continue", func() bool { return state(id) == 'S' })
 }
 
 func TestTheTerminalCannotContinueAPausedCommand(t *testing.T) {
