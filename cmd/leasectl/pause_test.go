@@ -23,6 +23,7 @@ func TestOutages(t *testing.T) {
 		"a paused job with two leases outlasts a restart and completes": pausedThroughRestart,
 		"a paused command whose lease has moved is killed":              pausedAndSucceeded,
 		"a paused command is killed when its time is up":                pausedTooLong,
+		"a paused seat is resumed":                                      pausedSeat,
 		"a stopped holder releases after a restart":                     releasedAfterRestart,
 	} {
 		running.Go(func() {
@@ -36,7 +37,7 @@ func TestOutages(t *testing.T) {
 }
 
 func pausedThroughRestart(b bed, instance *testbed.Instance) {
-	run := b.start("run", "--ttl", "3s", "--pause-for", "5m", "--job-key", "tonight", "--", "sh", "-c", idler)
+	run := b.start("run", "--ttl", "3s", "--pause-for", "5m", "--job-key", "tonight", "--also", "ledger", "--", "sh", "-c", idler)
 	b.prints(run, "ready")
 	instance.Kill()
 	b.prints(run, "paused the command")
@@ -45,6 +46,17 @@ func pausedThroughRestart(b bed, instance *testbed.Instance) {
 	run.Signal(syscall.SIGUSR1)
 	b.ends(run, 0, `resumed the command`)
 	b.ends(b.start("history"), 0, `tonight \(completed\)`)
+}
+
+func pausedSeat(b bed, instance *testbed.Instance) {
+	run := b.start("run", "--ttl", "3s", "--pause-for", "5m", "--seats", "2", "--", "sh", "-c", idler)
+	b.prints(run, "ready")
+	instance.Kill()
+	b.prints(run, "paused the command")
+	instance.Restart()
+	b.prints(run, "got CONT")
+	run.Signal(syscall.SIGUSR1)
+	b.ends(run, 0, `resumed the command: demo#seat-1`)
 }
 
 func pausedAndSucceeded(b bed, _ *testbed.Instance) {
