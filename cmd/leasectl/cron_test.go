@@ -36,6 +36,7 @@ func TestCron(t *testing.T) {
 		"tries are counted across hosts":              triesAcrossHosts,
 		"a crashed try is retried after the catch-up": crashedTry,
 		"a missed slot runs only within the catch-up": catchUp,
+		"a handover moves a slot to another host":     handedOverSlot,
 		"a signal during a run ends cron":             signalDuringSlot,
 		"a slot waits for another lease":              slotWaitsForAnotherLease,
 	} {
@@ -227,4 +228,22 @@ func signalDuringSlot(b bed) {
 	host.Signal(syscall.SIGTERM)
 	b.ends(host, 143, `does not complete job`)
 	b.ends(b.start("history"), 0, `stopped \(SIGTERM\) +\S+ +released\n$`)
+}
+
+// The backoff would keep the chosen host out for an hour, if it applied.
+func handedOverSlot(b bed) {
+	j := b.journal()
+	const flags = allYear + "--ttl=6s --retries=1 --backoff=1h "
+	old := j.host("cron", flags+"--holder=old", "exec sleep 100")
+	j.await(1)
+	chosen := j.host("cron", flags+"--holder=chosen", "")
+	testbed.Eventually(b.T, "the chosen host to wait", func() bool {
+		get := b.start("get")
+		return get.Wait() == 0 && strings.Contains(get.Output(), "1. chosen")
+	})
+	b.ends(b.start("handover", "--to", "chosen"), 0, `chosen now leads`)
+	b.prints(chosen, `: completed`)
+	b.prints(old, `asked for a handover`)
+	old.Signal(syscall.SIGTERM)
+	b.ends(old, 0, ``)
 }

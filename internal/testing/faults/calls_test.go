@@ -38,6 +38,8 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 		_, err = instance.leases.Release(ctx, &leasedv1.ReleaseRequest{Name: call.Name, Generation: call.Generation, CompleteJob: call.CompleteJob})
 	case history.Revoke:
 		_, err = instance.admin.Revoke(ctx, &leasedv1.RevokeRequest{Name: call.Name, Generation: call.Generation, Force: call.Force})
+	case history.Handover:
+		_, err = instance.admin.Handover(ctx, &leasedv1.HandoverRequest{Name: call.Name, Generation: call.Generation, To: call.To, Grace: durationpb.New(call.Grace)})
 	case history.Purge:
 		_, err = instance.admin.Purge(ctx, &leasedv1.PurgeRequest{Prefix: call.Name, Idle: durationpb.New(0)})
 	case history.Check:
@@ -111,6 +113,7 @@ func classify(call *history.Call, err error) {
 	refusals := map[wire.Reason]history.Outcome{
 		wire.LeaseHeld: history.Held, wire.LeaseLost: history.Lost, wire.StaleGeneration: history.Lost,
 		wire.ExpectationFailed: history.Unmet, wire.WriteTimeout: history.TimedOut, wire.JobCompleted: history.JobCompleted,
+		wire.NoSuchWaiter: history.NoWaiter,
 	}
 	refusal := wire.FromError(err)
 	if outcome, definite := refusals[wire.ReasonOf(err)]; definite {

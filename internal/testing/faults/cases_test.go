@@ -49,12 +49,13 @@ func withoutCases(verdicts []history.Verdict) (checkers []string) {
 	return checkers
 }
 
-// arrangeCases has a driver retry, and a lease pass from a job's holder to a waiter and by expiry to another.
+// arrangeCases has a driver retry, a handover, and a lease pass from a job's holder to a waiter and by expiry to another.
 func (r *run) arrangeCases() {
 	name := fmt.Sprint("arranged-", r.requestID())
 	r.retryElsewhere(name + "-gateway")
 	r.arrangeJointCases(name + "-joint")
 	r.runBriefly(name + "-pausing")
+	r.handOverToTheLast(name+"-handed", func() {})
 
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"

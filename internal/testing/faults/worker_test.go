@@ -235,6 +235,8 @@ func (w *worker) meddle(name string) {
 		w.call(w.under(seen, history.Write))
 	case choice < 42:
 		w.watchers[w.IntN(len(w.watchers))].moveOn()
+	case choice < 70 && len(seen.Queue) > 0:
+		w.handOver(seen)
 	default:
 		w.call(w.under(seen, history.Check))
 	}

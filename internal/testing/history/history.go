@@ -31,6 +31,7 @@ const (
 	Purge   Kind = "purge"
 	Read    Kind = "read"
 
+	Handover    Kind = "handover"
 	GatewayRead Kind = "gateway read"
 )
 
@@ -49,6 +50,7 @@ const (
 	Rejected     Outcome = "write rejected"
 	Displaced    Outcome = "displaced from the queue"
 	JobCompleted Outcome = "job completed"
+	NoWaiter     Outcome = "no such waiter"
 	Unexpected   Outcome = "unexpected"
 )
 
@@ -75,6 +77,9 @@ type Call struct {
 	// Count is how many writes a read or a write with a Route found, or a Conditional write requires.
 	Count       int
 	Conditional bool
+	// To and Grace are those of a Handover.
+	To    string
+	Grace time.Duration
 	// Slow marks a Write whose own statements take long.
 	Slow bool
 

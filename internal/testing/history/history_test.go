@@ -80,8 +80,10 @@ func (s *sample) postpone(from, by int) {
 		shift(&s.Calls[i].Sent)
 		shift(&s.Calls[i].Answered)
 	}
-	for i := range s.Watchers[0] {
-		shift(&s.Watchers[0][i].Received)
+	for _, events := range s.Watchers {
+		for i := range events {
+			shift(&events[i].Received)
+		}
 	}
 }
 

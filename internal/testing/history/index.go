@@ -20,6 +20,8 @@ type lease struct {
 	requests map[string][]*Call
 	// sharers are the calls that have each Shared id.
 	sharers map[string][]*Call
+	// handovers are the calls of that kind that may have been applied.
+	handovers []*Call
 	// tenures are in the order of their generations.
 	tenures []*tenure
 	ledger  Ledger
@@ -44,6 +46,8 @@ type tenure struct {
 	trusted, touched time.Duration
 	// released, revoked and forced are the first sendings of each.
 	released, revoked, forced time.Duration
+	// overstayed is the first moment at which a handover lets the service revoke it.
+	overstayed time.Duration
 }
 
 // segment is what one watcher saw of one lease from one snapshot to the next.
@@ -69,6 +73,7 @@ func index(history *History) []*lease {
 	for _, l := range leases {
 		l.indexCalls()
 		l.indexTenures()
+		l.indexHandovers()
 	}
 	indexGuests(leases, byName)
 	return leases
@@ -196,7 +201,7 @@ func (c *Call) showsCurrent() bool {
 	if c.Outcome == Held {
 		return c.Generation != 0
 	}
-	return c.Outcome == Done && c.Generation != 0 && slices.Contains([]Kind{Acquire, Renew, Check, Write, Get}, c.Kind)
+	return c.Outcome == Done && c.Generation != 0 && slices.Contains([]Kind{Acquire, Renew, Check, Write, Get, Handover}, c.Kind)
 }
 
 // showsEnded reports whether the answer says that the call's generation is not current.

@@ -110,7 +110,7 @@ func (l *lease) awaited(since, from, to time.Duration) bool {
 }
 
 // fair is G8: a waiter on a healthy instance is not overtaken by a request sent
-// after it was seen in the queue, and its TTL starts only when it is served.
+// after it was seen in the queue, unless a handover named that one, and its TTL starts only when it is served.
 func fair(l *lease, f *findings) {
 	seen := map[string]time.Duration{}
 	for _, call := range l.calls {
@@ -126,7 +126,7 @@ func fair(l *lease, f *findings) {
 			continue
 		}
 		overtaken := slices.ContainsFunc(l.tenures, func(t *tenure) bool {
-			if t.request == nil || t.request.Sent <= queued || l.rival(t.request) != nil {
+			if t.request == nil || t.request.Sent <= queued || l.rival(t.request) != nil || l.chosen(t.Request, t.began) {
 				return false
 			}
 			return waiter.Outcome == Done && t.Generation < waiter.Generation ||

@@ -133,7 +133,7 @@ func monotonic(l *lease, f *findings) {
 		case Released:
 			earliest = t.released
 		case Revoked:
-			earliest, free = t.revoked, t.trusted+wire.ValidFor(t.request.TTL)
+			earliest, free = min(t.revoked, t.overstayed), t.trusted+wire.ValidFor(t.request.TTL)
 		case Expired:
 		}
 		f.require(t.ended >= earliest, "generation %d (TTL %v, renewed at %v) was reported as %s at %v, before %v",

@@ -58,6 +58,10 @@ func (w *world) startClients() {
 	for range 8 {
 		add("queued", time.Hour, (*client).queue)
 	}
+	for range 5 {
+		add("handed", time.Hour, (*client).linger)
+	}
+	add("handed", time.Hour, (*client).direct)
 }
 
 func (c *client) name() string {
@@ -253,7 +257,7 @@ func (c *client) leave(tenure history.Call) {
 	}
 }
 
-// operate looks at a lease, and sometimes revokes or purges it.
+// operate looks at a lease, and sometimes revokes it, hands it over or purges it.
 func (c *client) operate() {
 	c.pause(400 * time.Millisecond)
 	seen := c.do(request{Call: history.Call{Kind: history.Get, Name: c.name()}})
@@ -263,6 +267,8 @@ func (c *client) operate() {
 		revoke.Force = c.chance(2)
 		c.do(revoke)
 		c.read(seen.Name)
+	case seen.Generation != 0 && c.chance(10):
+		c.handOver(seen)
 	case seen.Generation == 0:
 		c.do(c.under(seen, history.Purge))
 	}

@@ -60,6 +60,22 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"state.Queue = append(state.Queue, Waiter{", "state.Queue = slices.Insert(state.Queue, 0, Waiter{",
 		},
 		{
+			"a handover that leaves the queue as it was", "G15 next", core + "lease/handover.go",
+			".promote(place)", ".promote(0)",
+		},
+		{
+			"a handover that swaps two places", "G15 order", core + "lease/handover.go",
+			"copy(queue[1:], queue[:place])", "queue[place] = queue[0]",
+		},
+		{
+			"a grace that counts from the request", "G15 grace", core + "instance/handover.go",
+			"request.Notice + request.Grace", "request.Grace",
+		},
+		{
+			"a holder that is never revoked for a handover", "G15 grace", core + "instance/deadlines.go",
+			"consider(enforce, at)", "_ = at",
+		},
+		{
 			"a gap that watchers are not told of", "G9 watch", service + "coordinator/stream.go",
 			"\tc.hub.Reset(at)\n", "\tif !afterGap {\n\t\tc.hub.Reset(at)\n\t}\n",
 		},

@@ -22,6 +22,7 @@ import (
 	"github.com/leasedhq/leased/internal/testing/history"
 	"github.com/leasedhq/leased/internal/testing/simulation/model"
 	"github.com/leasedhq/leased/internal/testing/simulation/scheduler"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // The callers' collections. Each write adds its request id to its lease's list in
@@ -93,6 +94,8 @@ func ruleFor(call *history.Call) lease.Command {
 		return lease.Release{Generation: call.Generation, CompleteJob: call.CompleteJob}
 	case history.Revoke:
 		return lease.Revoke{Generation: call.Generation, Force: call.Force}
+	case history.Handover:
+		return lease.Handover{Generation: call.Generation, To: call.To, Grace: call.Grace, RenewAfter: wire.RenewAfter}
 	case history.Check:
 		return lease.Check{Generation: call.Generation}
 	default:
@@ -176,6 +179,8 @@ func outcomeOf(cause lease.Cause) history.Outcome {
 		return history.Held
 	case lease.CauseLost, lease.CauseStale:
 		return history.Lost
+	case lease.CauseNoSuchWaiter:
+		return history.NoWaiter
 	case lease.CauseDisplaced:
 		return history.Displaced
 	case lease.CauseJobCompleted:

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,7 +78,8 @@ func Run(seed uint64) Result {
 // Judge gives every checker's verdict. A lease that is not linearizable is drawn in the directory.
 func (r Result) Judge(directory string) ([]history.Verdict, error) {
 	linearizable, err := history.Linearize(r.History, directory)
-	return append(history.Judge(r.History), history.JudgeJoint(r.History), history.JudgePauses(r.History), linearizable, r.Settled), err
+	verdicts := slices.Concat(history.Judge(r.History), history.JudgeHandovers(r.History))
+	return append(verdicts, history.JudgeJoint(r.History), history.JudgePauses(r.History), linearizable, r.Settled), err
 }
 
 func (w *world) run(outside *scheduler.Process) {

@@ -21,6 +21,9 @@ func (w *world) watchCommits() {
 	w.History.Watchers = [][]history.Event{{{Type: history.Reset}}}
 	w.database.Committed = func(notice *store.Notice) {
 		for _, event := range notice.Events {
+			if event.Kind == lease.EventUpdated {
+				continue
+			}
 			kind := history.Acquired
 			if event.Kind == lease.EventEnded {
 				kind = history.Ended
