@@ -58,9 +58,7 @@ func TestSeatsServeOneQueueAcrossInstances(t *testing.T) {
 	one := alone(t)
 	two := one.start()
 	first := one.sit("a", 2)
-	brief := seatRequest("b", 2)
-	second, err := two.AcquireSeat(two.ctx, brief)
-	mustSucceed(t, err)
+	second := two.sit("b", 2)
 	wantDetails(t, one.trySeat("late", 2), wire.LeaseHeld, "seats", 2)
 	holders := []string{"c", "d", "e", "f"}
 	var waiting []<-chan acquired
@@ -76,12 +74,12 @@ func TestSeatsServeOneQueueAcrossInstances(t *testing.T) {
 	}
 	wantEqual(t, "a seat's own value", one.state(first.GetName()).GetLease().GetValue(), "address")
 	one.mustWrite(first, one.increment("seats"))
-	one.release(second.GetLease())
+	one.release(second)
 	third := wantSeat(t, waiting[0], 2, 2)
 	one.release(first)
 	fourth := wantSeat(t, waiting[1], 1, 2)
 	one.awaitQueue("export", "e", "f")
-	_, err = one.write(first, "", one.increment("seats"))
+	_, err := one.write(first, "", one.increment("seats"))
 	wantDetails(t, err, wire.StaleGeneration)
 	two.release(third)
 	wantSeat(t, waiting[2], 2, 3)
@@ -165,6 +163,27 @@ func TestOperatorsActOnANameOrOnOneSeat(t *testing.T) {
 	wantDetails(t, two.trySeat("c", 2), wire.LeaseDisabled)
 	succeed(one.Enable(one.ctx, &leasedv1.EnableRequest{Name: "export"}))
 	succeed(two.AcquireSeat(two.ctx, banned))
+}
+
+func TestASeatIsHandedOver(t *testing.T) {
+	one := alone(t)
+	two := one.start()
+	one.sit("a", 2)
+	asked := one.sit("b", 2)
+	one.queueForSeat("c", 2)
+	one.awaitQueue("export", "c")
+	chosen := two.queueForSeat("d", 2)
+	one.awaitQueue("export", "c", "d")
+	_, err := one.Handover(one.ctx, &leasedv1.HandoverRequest{Name: "export", To: "d"})
+	wantDetails(t, err, wire.FieldInvalid, "field", "name")
+	_, err = one.Handover(one.ctx, &leasedv1.HandoverRequest{Name: asked.GetName(), To: "d"})
+	mustSucceed(t, err)
+	renewed, err := two.Renew(two.ctx, &leasedv1.RenewRequest{Name: asked.GetName(), Generation: 1})
+	mustSucceed(t, err)
+	wantEqual(t, "whom the holder makes way for", renewed.GetLease().GetHandover().GetTo(), "d")
+	one.release(asked)
+	wantSeat(t, chosen, 2, 2)
+	one.awaitQueue("export", "c")
 }
 
 func TestAWatchOfANameGivesItsSeats(t *testing.T) {

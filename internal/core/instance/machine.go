@@ -57,6 +57,8 @@ type Machine struct {
 
 	entries    map[string]*entry
 	takenSeats takenSeats
+	// askedSeats has, for each name, the seats whose holders are asked to stop.
+	askedSeats map[string][]*entry
 	// forgotAt is when the mirror last dropped a state because of a purge or a gap.
 	forgotAt time.Time
 
@@ -86,6 +88,7 @@ func New(config Config) *Machine {
 		offset:     time.Duration(config.Random.Int64N(int64(maxOffset))),
 		entries:    map[string]*entry{},
 		takenSeats: takenSeats{},
+		askedSeats: map[string][]*entry{},
 		contact:    contact{peers: map[string]*peer{}},
 		commands:   newCommandEngine(config.Random),
 		writes:     newWriteEngine(config.Random),

@@ -125,6 +125,10 @@ func Begin(state State, setting Setting) *Change {
 
 // Apply runs one command.
 func (c *Change) Apply(command Command) Outcome {
+	if c.State.Tenure.Seat != 0 {
+		// The name may have changed since the seat last did.
+		c.dropFutileStopRequest()
+	}
 	outcome := command.apply(c)
 	c.dropFutileStopRequest()
 	return outcome

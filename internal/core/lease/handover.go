@@ -21,6 +21,7 @@ type StopRequest struct {
 
 // Handover puts the first waiter with the label To at the front of the queue, and asks the
 // current tenure, if there is one, to stop. If Generation is set, that tenure must be current.
+// A seat's queue is that of its name.
 type Handover struct {
 	To         string
 	Generation int64
@@ -31,13 +32,23 @@ type Handover struct {
 }
 
 func (h Handover) apply(c *Change) Outcome {
+	if c.State.Seats > 0 {
+		return Outcome{Refusal: &Refusal{Cause: CauseHasSeats, Seats: c.State.Seats}}
+	}
 	if h.Generation != 0 && !c.State.Current(h.Generation) {
 		return c.lost(h.Generation)
 	}
 	if c.State.Disabled {
 		return Outcome{Refusal: c.unavailable()}
 	}
-	place := slices.IndexFunc(c.State.Queue, func(waiter Waiter) bool { return waiter.Present() && waiter.Holder == h.To })
+	owner := c.queueOwner()
+	if owner == nil {
+		return Outcome{}
+	}
+	if owner.State.Disabled {
+		return Outcome{Refusal: owner.unavailable()}
+	}
+	place := slices.IndexFunc(owner.State.Queue, func(waiter Waiter) bool { return waiter.Present() && waiter.Holder == h.To })
 	if place < 0 {
 		return Outcome{Refusal: &Refusal{Cause: CauseNoSuchWaiter, Holder: h.To}}
 	}
@@ -47,11 +58,11 @@ func (h Handover) apply(c *Change) Outcome {
 			return Outcome{Refusal: refusal}
 		}
 	}
-	waiter := c.State.Queue[place]
+	waiter := owner.State.Queue[place]
 	if place == 0 && h.alreadyAsked(&c.State, waiter) {
 		return Read{}.apply(c)
 	}
-	c.promote(place)
+	owner.promote(place)
 	c.act(Action{Kind: ActionHandover, By: h.By, Reason: h.Reason, Holder: h.To})
 	if c.State.Phase == Held {
 		c.setStopRequest(&StopRequest{
@@ -80,7 +91,11 @@ type Enforce struct {
 
 func (e Enforce) apply(c *Change) Outcome {
 	request := c.State.StopRequest()
-	if request == nil || request.Position != e.Request || !c.State.ChosenWaitsAt(e.Instance) {
+	if request == nil || request.Position != e.Request {
+		return Outcome{}
+	}
+	owner := c.queueOwner()
+	if owner == nil || owner.State.Disabled || !request.ChosenWaitsAt(&owner.State, e.Instance) {
 		return Outcome{}
 	}
 	reason := fmt.Sprintf("it did not stop within %v of a handover to %s", request.Grace, request.To)
@@ -95,11 +110,11 @@ func (s *State) StopRequest() *StopRequest {
 	return s.Tenure.StopRequest
 }
 
-// ChosenWaitsAt reports whether the waiter that the holder must make way for is present at an instance.
-func (s *State) ChosenWaitsAt(instance string) bool {
-	request := s.StopRequest()
-	return request != nil && slices.ContainsFunc(s.Queue, func(waiter Waiter) bool {
-		return waiter.Key == request.Key && waiter.Present() && waiter.Instance == instance
+// ChosenWaitsAt reports whether the waiter that the holder must make way for is present at an
+// instance. The owner is the lease that has the queue.
+func (r *StopRequest) ChosenWaitsAt(owner *State, instance string) bool {
+	return slices.ContainsFunc(owner.Queue, func(waiter Waiter) bool {
+		return waiter.Key == r.Key && waiter.Present() && waiter.Instance == instance
 	})
 }
 
@@ -126,9 +141,14 @@ func (c *Change) rekeyStopRequest(from, to string) {
 }
 
 // dropFutileStopRequest spares a holder whose stopping would no longer bring the chosen waiter in.
+// A seat finds that out from its name with its next command, such as the renewal that would tell its holder.
 func (c *Change) dropFutileStopRequest() {
 	request := c.State.StopRequest()
-	if request != nil && (c.State.Disabled || c.place(request.Key) < 0) {
+	if request == nil {
+		return
+	}
+	owner := c.queueOwner()
+	if owner != nil && (c.State.Disabled || owner.State.Disabled || owner.place(request.Key) < 0) {
 		c.setStopRequest(nil)
 	}
 }

@@ -76,14 +76,18 @@ func (c *Change) seats(count int32) []*Change {
 	return seats
 }
 
-// queueOwner is the lease in whose queue the current tenure's successors wait. It is
+// queueOwner is the lease in whose queue the latest tenure's successors wait. It is
 // nil if that has yet to be read.
 func (c *Change) queueOwner() *Change {
 	if c.State.Tenure.Seat == 0 {
 		return c
 	}
 	name, _ := SplitSeat(c.State.Name)
-	return c.link(name)
+	owner := c.link(name)
+	if owner != nil && owner.State.Seats == 0 {
+		return c
+	}
+	return owner
 }
 
 // seatsBarred refuses a request for another number of seats than is in use, and a request
