@@ -26,12 +26,13 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 	var err error
 	switch call.Kind {
 	case history.Acquire:
-		var granted *leasedv1.AcquireResponse
-		granted, err = instance.leases.Acquire(ctx, &leasedv1.AcquireRequest{
+		var granted *leasedv1.Lease
+		granted, err = acquireThrough(ctx, instance.leases, call.Seats, &leasedv1.AcquireRequest{
 			Name: call.Name, Holder: call.Request, RequestId: call.Request, JobKey: call.JobKey,
 			Ttl: durationpb.New(call.TTL), Wait: durationpb.New(call.Wait), LockDelay: durationpb.New(call.LockDelay),
 		})
-		call.Generation = granted.GetLease().GetGeneration()
+		call.Generation = granted.GetGeneration()
+		call.Seat = int(granted.GetSeat())
 	case history.Renew:
 		_, err = instance.leases.Renew(ctx, &leasedv1.RenewRequest{Name: call.Name, Generation: call.Generation})
 	case history.Release:
@@ -114,6 +115,7 @@ func classify(call *history.Call, err error) {
 		wire.LeaseHeld: history.Held, wire.LeaseLost: history.Lost, wire.StaleGeneration: history.Lost,
 		wire.ExpectationFailed: history.Unmet, wire.WriteTimeout: history.TimedOut, wire.JobCompleted: history.JobCompleted,
 		wire.NoSuchWaiter: history.NoWaiter,
+		wire.SeatsDiffer:  history.SeatsDiffer,
 	}
 	refusal := wire.FromError(err)
 	if outcome, definite := refusals[wire.ReasonOf(err)]; definite {

@@ -56,6 +56,7 @@ func (r *run) arrangeCases() {
 	r.arrangeJointCases(name + "-joint")
 	r.runBriefly(name + "-pausing")
 	r.handOverToTheLast(name+"-handed", func() {})
+	r.shareSeats(name + "-seats")
 
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"

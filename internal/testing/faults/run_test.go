@@ -4,7 +4,6 @@ package faults
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -149,10 +148,7 @@ func (r *run) finish() *history.History {
 		whole.Watchers = append(whole.Watchers, w.seen())
 	}
 	whole.Ledgers, whole.Tenures = r.ledgers(), map[string][]history.Tenure{}
-	for _, call := range whole.Calls {
-		whole.Tenures[call.Name] = nil
-	}
-	names := slices.Collect(maps.Keys(whole.Tenures))
+	names := whole.Names()
 	each(r.t, len(names), func(i int) error {
 		tenures := r.tenures(names[i])
 		r.record(func(*history.History) { whole.Tenures[names[i]] = tenures })

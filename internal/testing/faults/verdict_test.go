@@ -18,7 +18,7 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	linearizable, err := history.Linearize(whole, r.evidence)
 	must(r.t, err)
 	joint := []history.Verdict{history.JudgeJoint(whole), history.JudgeJointGateway(whole)}
-	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), joint, history.JudgeHandovers(whole),
+	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), history.JudgeSeats(whole), joint, history.JudgeHandovers(whole),
 		[]history.Verdict{history.JudgePauses(whole), linearizable})
 }
 

@@ -51,6 +51,7 @@ const (
 	Displaced    Outcome = "displaced from the queue"
 	JobCompleted Outcome = "job completed"
 	NoWaiter     Outcome = "no such waiter"
+	SeatsDiffer  Outcome = "seats differ"
 	Unexpected   Outcome = "unexpected"
 )
 
@@ -70,6 +71,9 @@ type Call struct {
 	// Also are the other tenures of a joint Write or GatewayRead, and Blamed is the lease that its refusal names.
 	Also   []TenureID
 	Blamed string
+
+	// Seats is how many an Acquire of Name asks for one of, and Seat is the one in its answer.
+	Seats, Seat int
 
 	TTL, LockDelay, Wait time.Duration
 	JobKey               string

@@ -30,6 +30,8 @@ type lease struct {
 	watches  [][]segment
 	// guests are the joint writes of other leases that name this one.
 	guests []guest
+	// family is nil unless this is a name with seats, or one of them.
+	family *family
 	// disturbances leaves out those that were over well before the first call or began long after the last.
 	disturbances []Disturbance
 }
@@ -59,12 +61,14 @@ type segment struct {
 
 func index(history *History) []*lease {
 	byName := map[string]*lease{}
+	won := seatsWon(history)
 	for i := range history.Calls {
 		call := &history.Calls[i]
-		if byName[call.Name] == nil {
-			byName[call.Name] = &lease{history: history, name: call.Name}
+		name := call.filedUnder(won)
+		if byName[name] == nil {
+			byName[name] = &lease{history: history, name: name}
 		}
-		byName[call.Name].calls = append(byName[call.Name].calls, call)
+		byName[name].calls = append(byName[name].calls, call)
 	}
 	for _, events := range history.Watchers {
 		splitWatch(events, byName)
@@ -76,6 +80,7 @@ func index(history *History) []*lease {
 		l.indexHandovers()
 	}
 	indexGuests(leases, byName)
+	indexFamilies(leases)
 	return leases
 }
 

@@ -49,7 +49,7 @@ func prompt(l *lease, f *findings) {
 				continue
 			}
 		}
-		if l.awaited(since, free, due) {
+		if l.awaited(t, since, free, due) {
 			f.require(next.began <= due, "the lease was free by %v after generation %d, but a waiter still had no grant %v later",
 				free, t.Generation, due-free)
 		}
@@ -91,21 +91,27 @@ func (l *lease) grantedUnheard(t *tenure) bool {
 
 // vanished reports whether a waiter may have left its place behind by a moment.
 func (l *lease) vanished(by time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
-		if call.Kind != Acquire || call.Wait == 0 || call.Sent > by || call.definite() {
-			return false
-		}
-		answer := l.answer(call.Request)
-		return answer == nil || answer.Answered > by
+	return slices.ContainsFunc(l.sharingQueue(), func(member *lease) bool {
+		return slices.ContainsFunc(member.calls, func(call *Call) bool {
+			if call.Kind != Acquire || call.Wait == 0 || call.Sent > by || call.definite() {
+				return false
+			}
+			answer := member.answer(call.Request)
+			return answer == nil || answer.Answered > by
+		})
 	})
 }
 
 // awaited reports whether someone was waiting at from and willing to wait until to, on
-// an instance that had been well since the last holder was heard of.
-func (l *lease) awaited(since, from, to time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
-		waiting := call.Kind == Acquire && call.Sent <= from && call.Answered > from && call.Sent+l.history.shortest(call.Wait) > to
-		return waiting && (call.Outcome == Done || call.Outcome == Held) && l.well(call.Instance, since, to)
+// an instance that had been well since the last holder was heard of. One who took
+// another seat meanwhile does not count.
+func (l *lease) awaited(last *tenure, since, from, to time.Duration) bool {
+	return slices.ContainsFunc(l.sharingQueue(), func(member *lease) bool {
+		return slices.ContainsFunc(member.calls, func(call *Call) bool {
+			waiting := call.Kind == Acquire && call.Sent <= from && call.Answered > from && call.Sent+l.history.shortest(call.Wait) > to
+			eligible := call.Seats == last.request.Seats && (member == l || call.Answered > to)
+			return waiting && eligible && (call.Outcome == Done || call.Outcome == Held) && l.well(call.Instance, since, to)
+		})
 	})
 }
 

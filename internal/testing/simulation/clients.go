@@ -54,6 +54,13 @@ func (w *world) startClients() {
 	for i := range 4 {
 		add(fmt.Sprint("pausing", i/2), 20*time.Second, (*client).rideOut)
 	}
+	for i := range 2 {
+		group := fmt.Sprint("seated", i)
+		for range 3 + w.random.IntN(5) {
+			add(group, 20*time.Second, (*client).sit)
+		}
+		add(group, 20*time.Second, (*client).operateSeats)
+	}
 	// These wait long behind long tenures, so that an instance has waiters when it dies.
 	for range 8 {
 		add("queued", time.Hour, (*client).queue)
@@ -257,10 +264,12 @@ func (c *client) leave(tenure history.Call) {
 	}
 }
 
-// operate looks at a lease, and sometimes revokes it, hands it over or purges it.
-func (c *client) operate() {
+func (c *client) operate() { c.operateOn(c.name()) }
+
+// operateOn looks at a lease, and sometimes revokes it, hands it over or purges it.
+func (c *client) operateOn(name string) {
 	c.pause(400 * time.Millisecond)
-	seen := c.do(request{Call: history.Call{Kind: history.Get, Name: c.name()}})
+	seen := c.do(request{Call: history.Call{Kind: history.Get, Name: name}})
 	switch {
 	case seen.Generation != 0 && c.chance(25):
 		revoke := c.under(seen, history.Revoke)

@@ -91,6 +91,18 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"a joint write that locks only its own fence", "G14 joint", service + "writer/writer.go",
 			"writes = append(writes, w.Write)", "writes = append(writes, w.Write)\nwrites[len(writes)-1].Also = nil",
 		},
+		{
+			"a purge that forgets the number of seats in use", "G13 at most N", "internal/store/seats.go",
+			"return true, err", "return false, err",
+		},
+		{
+			"a seat for whoever asks as it falls free", "G13 first come", core + "lease/acquire.go",
+			"case a.inTurn(c, place) && a.Seats > 0:", "case c.State.Grantable() && a.Seats > 0:",
+		},
+		{
+			"a free seat that wakes nobody", "G7 prompt", core + "instance/seats.go",
+			"m.wake(owner, &owner.state)", "",
+		},
 	}
 	if testing.Short() {
 		bugs = bugs[:3]

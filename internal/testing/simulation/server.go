@@ -87,6 +87,7 @@ func ruleFor(call *history.Call) lease.Command {
 	case history.Acquire:
 		return &lease.Acquire{
 			Key: call.Request, Digest: []byte("acquire"), Holder: call.Request, JobKey: call.JobKey, TTL: call.TTL, LockDelay: call.LockDelay,
+			Seats: int32(call.Seats),
 		}
 	case history.Renew:
 		return lease.Renew{Generation: call.Generation}
@@ -154,6 +155,7 @@ func answered(call history.Call, answer *instance.Answer) history.Call {
 		call.Result = string(answer.Response)
 		if call.Kind == history.Acquire {
 			call.Generation = answer.Outcome.Tenure.Generation
+			call.Seat = int(answer.Outcome.Tenure.Seat)
 		}
 		if call.Kind == history.Get {
 			noteState(&call, answer.Outcome.State)
@@ -183,6 +185,8 @@ func outcomeOf(cause lease.Cause) history.Outcome {
 		return history.NoWaiter
 	case lease.CauseDisplaced:
 		return history.Displaced
+	case lease.CauseSeatsDiffer:
+		return history.SeatsDiffer
 	case lease.CauseJobCompleted:
 		return history.JobCompleted
 	case lease.CauseExpectationFailed:

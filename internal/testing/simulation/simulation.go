@@ -78,7 +78,7 @@ func Run(seed uint64) Result {
 // Judge gives every checker's verdict. A lease that is not linearizable is drawn in the directory.
 func (r Result) Judge(directory string) ([]history.Verdict, error) {
 	linearizable, err := history.Linearize(r.History, directory)
-	verdicts := slices.Concat(history.Judge(r.History), history.JudgeHandovers(r.History))
+	verdicts := slices.Concat(history.Judge(r.History), history.JudgeSeats(r.History), history.JudgeHandovers(r.History))
 	return append(verdicts, history.JudgeJoint(r.History), history.JudgePauses(r.History), linearizable, r.Settled), err
 }
 
@@ -129,11 +129,7 @@ func (w *world) settle() {
 	at := must(auditor.Now(context.Background()))
 	w.History.Tenures = map[string][]history.Tenure{}
 	w.History.Ledgers = map[string]history.Ledger{}
-	for i := range w.History.Calls {
-		name := w.History.Calls[i].Name
-		if _, done := w.History.Ledgers[name]; done {
-			continue
-		}
+	for _, name := range w.History.Names() {
 		w.History.Ledgers[name] = history.Ledger{Order: w.database.List(ledgers, name), Rows: w.database.List(rows, name)}
 		for _, past := range must(auditor.History(context.Background(), at, name, math.MaxInt64, math.MaxInt)) {
 			tenure := history.Tenure{Generation: past.Generation, Request: past.Holder, Reason: endReason(past.EndReason)}
