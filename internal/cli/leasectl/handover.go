@@ -87,7 +87,11 @@ func (h *handover) await(ctx context.Context) error {
 		case successor != nil:
 			return h.failed("%s took it first, as generation %d", successor.GetHolder(), successor.GetGeneration())
 		}
-		if err := h.checkStanding(state); err != nil {
+		owner, err := h.queueOwner(ctx, state)
+		if err != nil {
+			return fmt.Errorf("the handover goes on, but cannot be followed: %w", err)
+		}
+		if err := h.checkStanding(state, owner); err != nil {
 			return err
 		}
 		h.announce(state)
@@ -118,19 +122,33 @@ func (h *handover) look(ctx context.Context) (state *leasedv1.LeaseState, succes
 	return state, successor, err
 }
 
+// queueOwner is the state that has the lease's queue: for a seat, that of its name.
+func (h *handover) queueOwner(ctx context.Context, state *leasedv1.LeaseState) (*leasedv1.LeaseState, error) {
+	if latestTenure(state).GetSeat() == 0 {
+		return state, nil
+	}
+	name, _ := wire.SplitSeat(h.name)
+	return h.read(ctx, name)
+}
+
 // checkStanding fails if a handover that has no successor yet can no longer succeed.
-func (h *handover) checkStanding(state *leasedv1.LeaseState) error {
-	if slices.ContainsFunc(state.GetWaiters(), func(waiter *leasedv1.Waiter) bool { return waiter.GetHolder() == h.to }) {
+func (h *handover) checkStanding(state, owner *leasedv1.LeaseState) error {
+	if slices.ContainsFunc(owner.GetWaiters(), func(waiter *leasedv1.Waiter) bool { return waiter.GetHolder() == h.to }) {
 		h.queuedAt = time.Now()
 	}
 	held := state.GetLease() != nil
 	request := state.GetLease().GetHandover()
 	switch {
-	case state.GetDisabled():
+	case state.GetDisabled() || owner.GetDisabled():
 		return h.failed("an operator has disabled it")
 	case request != nil && request.GetTo() != h.to:
 		return h.failed("%s has since asked for a handover to %s", request.GetActor(), request.GetTo())
 	case held && request == nil, !held && time.Since(h.queuedAt) > placeKeptFor:
+		for _, seat := range owner.GetSeatStates() {
+			if seat.GetLease().GetHolder() == h.to {
+				return h.failed("that waiter has left the queue, and holds %s", seat.GetName())
+			}
+		}
 		return h.failed("that waiter has left the queue")
 	default:
 		return nil
