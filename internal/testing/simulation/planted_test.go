@@ -52,8 +52,8 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"func (r Renew) apply(c *Change) Outcome {\n", "func (r Renew) apply(c *Change) Outcome {\n\tr.Generation = c.State.Generation\n",
 		},
 		{
-			"a grace of 9 s", "G7 prompt", core + "instance/contact.go",
-			"holderGrace = 5 * time.Second", "holderGrace = 9 * time.Second",
+			"a grace of 15 s", "G7 prompt", core + "instance/contact.go",
+			"holderGrace = 5 * time.Second", "holderGrace = 15 * time.Second",
 		},
 		{
 			"a newcomer at the head of the queue", "G8 fair", core + "lease/acquire.go",
