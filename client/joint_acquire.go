@@ -151,18 +151,12 @@ func (j *jointAcquisition) join(ctx context.Context, taken []*Lease) (*Lease, er
 	return j.client.hold(ctx, joint, joinGrants(main, others), j.settings), nil
 }
 
-// giveBack releases leases under which no work was done. One that it cannot release lapses.
+// giveBack releases leases under which no work was done.
 func giveBack(ctx context.Context, taken []*Lease, why error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveBackTime)
-	defer cancel()
 	var releases sync.WaitGroup
 	for _, lease := range taken {
 		lease.Report(&leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_STOPPED, Error: "the work did not start: " + why.Error()})
-		releases.Go(func() {
-			if err := lease.Release(ctx); err != nil {
-				lease.warn(ctx, "the lease was not released, and will lapse", err)
-			}
-		})
+		releases.Go(func() { lease.releaseWithin(ctx, giveBackTime) })
 	}
 	releases.Wait()
 }

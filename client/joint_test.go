@@ -100,6 +100,25 @@ func TestALeaseThatCannotBeKeptDuringTheWaitStartsItAgain(t *testing.T) {
 	}
 }
 
+func TestALeaseThatIsGivenBackInAnOutageIsReleasedAfterIt(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		const outage = 5 * time.Minute
+		holdUp(s, "b", time.Hour)
+		on(s, func(call releaseCall) error {
+			if call.at < outage {
+				return errUnavailable
+			}
+			return nil
+		})
+		_, err := c.Acquire(t.Context(), "a", client.Also("b"))
+		wantError(t, err, client.ErrHeld)
+		equal(t, "when the error came", s.now(), 3*time.Second)
+		time.Sleep(outage)
+		releases := s.releases()
+		equal(t, "whether a release came after the outage", releases[len(releases)-1].at >= outage, true)
+	})
+}
+
 func TestAJointHandleEndsAtItsEarliestDeadline(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		holdUp(s, "b", 3*time.Second)

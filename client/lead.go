@@ -154,13 +154,18 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	}
 }
 
-// releaseAfterWork releases the lease on a detached context. It waits for an answer until
-// the deadline, and then leaves the release to the background.
+// releaseAfterWork waits for the release's answer until the deadline.
 func (l *Lease) releaseAfterWork(ctx context.Context) {
 	deadline, _ := l.Deadline()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), shortestRelease))
+	l.releaseWithin(ctx, max(time.Until(deadline), shortestRelease))
+}
+
+// releaseWithin releases the lease on a detached context. If no answer comes within
+// patience, it leaves the release to the background.
+func (l *Lease) releaseWithin(ctx context.Context, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	// The work's result matters more than a release that only saves time.
+	// The caller's result matters more than a release that only saves time.
 	err := l.Release(ctx)
 	switch {
 	case err == nil:
