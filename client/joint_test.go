@@ -41,6 +41,16 @@ func revoke(s *script, generation int64) {
 	})
 }
 
+// askToStop has a generation hear of a handover at its first renewal, and not with its grant.
+func askToStop(s *script, generation int64) {
+	on(s, func(renewCall) error {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		s.asked = generation
+		return nil
+	})
+}
+
 func TestLeasesAreTakenInNameOrderAndTheMainOneIsReleasedFirst(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		lease := acquire(t, c, "b", client.Also("c", "a"), client.JobKey("may"), client.Value("here"))
@@ -84,7 +94,7 @@ func TestOneWaitCoversAllTheLeases(t *testing.T) {
 func TestALeaseThatCannotBeKeptDuringTheWaitStartsItAgain(t *testing.T) {
 	for _, takeAway := range []func(*script){
 		func(s *script) { revoke(s, 1) },
-		func(s *script) { s.asked = 1 },
+		func(s *script) { askToStop(s, 1) },
 	} {
 		scripted(t, func(t *testing.T, s *script, c *client.Client) {
 			takeAway(s)
@@ -144,18 +154,20 @@ func TestAJointHandleEndsAtItsEarliestDeadline(t *testing.T) {
 func TestLeadStopsForAnyOfItsLeasesAndReleasesThemAll(t *testing.T) {
 	for cause, takeAway := range map[error]func(*script){
 		client.ErrLost:     func(s *script) { revoke(s, 2) },
-		client.ErrHandover: func(s *script) { s.asked = 2 },
+		client.ErrHandover: func(s *script) { askToStop(s, 2) },
 	} {
 		scripted(t, func(t *testing.T, s *script, c *client.Client) {
 			takeAway(s)
+			var stopped error
 			must(t, c.Lead(t.Context(), "a", func(ctx context.Context, lease *client.Lease) error {
 				if lease.Generation() == 1 {
 					<-ctx.Done()
-					wantError(t, context.Cause(ctx), cause)
+					stopped = context.Cause(ctx)
 					equal(t, "whether the first renewal brought the news", s.now() <= wire.RenewAfter(wire.DefaultTTL), true)
 				}
 				return nil
 			}, client.Also("b")))
+			wantError(t, stopped, cause)
 			equal(t, "releases", names(s.releases()), []string{"a", "b", "a", "b"})
 		})
 	}
