@@ -6,6 +6,8 @@ import com.google.common.util.concurrent.FutureCallback;
 import com.google.common.util.concurrent.Futures;
 import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.AcquireResponse;
+import com.leasedhq.leased.v1.AcquireSeatRequest;
+import com.leasedhq.leased.v1.AcquireSeatResponse;
 import com.leasedhq.leased.v1.ErrorReason;
 import com.leasedhq.leased.v1.GetRequest;
 import com.leasedhq.leased.v1.GetResponse;
@@ -15,6 +17,7 @@ import java.util.UUID;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeoutException;
+import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
 /** Gets a tenure, and leaves none behind if it gives up. */
@@ -35,21 +38,22 @@ final class Acquisition {
   private static final long FIRST_STATE_READ = Time.SECOND;
   private static final long STATE_READ_INTERVAL = 10 * Time.SECOND;
 
+  /** The caller no longer wants the tenure. */
+  static final class CalledOff extends RuntimeException {
+    private static final long serialVersionUID = 1;
+  }
+
   private final Transport transport;
   private final String name;
   private final LeaseOptions options;
-  private final long notBefore;
   private final long waitUntil;
+  private final BooleanSupplier isCalledOff;
   private final Consumer<LeasedException> onContact;
   private final Consumer<String> onDisabled;
   private volatile long readStateAt;
 
-  /** Asks without a listener. */
-  Acquisition(Transport transport, String name, LeaseOptions options, long wait) {
-    this(transport, name, options, wait, failure -> {}, null);
-  }
-
   /**
+   * @param isCalledOff is asked at each attempt and each probe
    * @param onContact hears null when the service answers, and the failure when no instance does
    * @param onDisabled unless null, hears why, on any thread, each time the lease is seen disabled
    */
@@ -57,24 +61,21 @@ final class Acquisition {
       Transport transport,
       String name,
       LeaseOptions options,
-      long wait,
+      long waitUntil,
+      BooleanSupplier isCalledOff,
       Consumer<LeasedException> onContact,
       Consumer<String> onDisabled) {
     this.transport = transport;
-    this.name = Fields.name(name);
+    this.name = name;
     this.options = options;
-    this.notBefore = Time.now() + Time.until(options.request.getSlot().getTime());
-    this.waitUntil = notBefore + wait;
+    this.waitUntil = waitUntil;
+    this.isCalledOff = isCalledOff;
     this.onContact = onContact;
     this.onDisabled = onDisabled;
     readStateAt = onDisabled == null ? Time.FOREVER : Time.now() + FIRST_STATE_READ;
   }
 
   Tenure run() throws InterruptedException {
-    long early = notBefore - Time.now();
-    if (early > 0) {
-      transport.pause(early);
-    }
     while (true) {
       try {
         return request();
@@ -104,28 +105,29 @@ final class Acquisition {
             .build();
     long sentAt = Time.now();
     long giveUpAt = Math.max(waitUntil, sentAt + transport.retryFor);
-    AcquireResponse reply = null;
+    com.leasedhq.leased.v1.Lease grant = null;
     try {
-      reply = transport.retry(name, () -> giveUpAt, onContact, to -> queue(to, request));
-      Tenure tenure = new Tenure(transport, reply.getLease(), sentAt, options.guard);
+      grant = transport.retry(name, () -> giveUpAt, onContact, to -> queue(to, request));
+      Tenure tenure = new Tenure(transport, grant, sentAt, options.guard);
       tenure.start();
       return tenure;
-    } catch (InterruptedException | LeasedException failure) {
-      if (reply != null
-          || failure instanceof InterruptedException
-          || failure instanceof UnavailableException) {
-        handBack(request, reply);
+    } catch (InterruptedException | CalledOff | LeasedException failure) {
+      boolean refused =
+          failure instanceof LeasedException && !(failure instanceof UnavailableException);
+      if (grant != null || !refused) {
+        handBack(request, grant);
       }
       throw failure;
     }
   }
 
-  private AcquireResponse queue(Instance instance, AcquireRequest request)
+  private com.leasedhq.leased.v1.Lease queue(Instance instance, AcquireRequest request)
       throws InterruptedException {
+    ensureWanted();
     long wait = Math.max(waitUntil - Time.now(), 0);
-    Future<AcquireResponse> reply =
-        instance.send(
-            LeaseServiceGrpc.getAcquireMethod(),
+    var reply =
+        send(
+            instance,
             request.toBuilder().setWait(Time.toProto(wait)).build(),
             wait + Transport.ATTEMPT);
     try {
@@ -133,6 +135,7 @@ final class Acquisition {
         try {
           return reply.get(Time.jitter(quiet), NANOSECONDS);
         } catch (TimeoutException silent) {
+          ensureWanted();
           // A queue is as silent as a frozen instance. This tells them apart.
           instance.checkHealth(PROBE_TIMEOUT);
           onContact.accept(null);
@@ -146,6 +149,24 @@ final class Acquisition {
     } finally {
       reply.cancel(false);
     }
+  }
+
+  private void ensureWanted() {
+    if (isCalledOff.getAsBoolean()) {
+      throw new CalledOff();
+    }
+  }
+
+  /** Cancelling what it returns cancels the call. */
+  private Future<com.leasedhq.leased.v1.Lease> send(
+      Instance instance, AcquireRequest request, long timeout) {
+    if (options.seats == 1) {
+      var reply = instance.send(LeaseServiceGrpc.getAcquireMethod(), request, timeout);
+      return Futures.transform(reply, AcquireResponse::getLease, Runnable::run);
+    }
+    var seat = AcquireSeatRequest.newBuilder().setAcquire(request).setSeats(options.seats).build();
+    var reply = instance.send(LeaseServiceGrpc.getAcquireSeatMethod(), seat, timeout);
+    return Futures.transform(reply, AcquireSeatResponse::getLease, Runnable::run);
   }
 
   /** A waiter stays queued while the lease is disabled, so only the lease's state shows that. */
@@ -177,21 +198,26 @@ final class Acquisition {
   }
 
   /** Releases what the request was granted, if anything. A replay that does not wait finds out. */
-  private void handBack(AcquireRequest request, AcquireResponse known) {
+  private void handBack(AcquireRequest request, com.leasedhq.leased.v1.Lease known) {
     try {
-      AcquireResponse reply =
-          known != null
-              ? known
-              : transport.callUninterruptibly(
-                  name, LeaseServiceGrpc.getAcquireMethod(), request, HAND_BACK);
+      var grant = known != null ? known : replay(request);
       ReleaseRequest release =
           ReleaseRequest.newBuilder()
-              .setName(name)
-              .setGeneration(reply.getLease().getGeneration())
+              .setName(grant.getName())
+              .setGeneration(grant.getGeneration())
               .build();
       transport.callUninterruptibly(name, LeaseServiceGrpc.getReleaseMethod(), release, HAND_BACK);
     } catch (LeasedException refused) {
       // Either nothing was granted, or it lapses within one TTL.
     }
+  }
+
+  private com.leasedhq.leased.v1.Lease replay(AcquireRequest request) {
+    long end = Time.now() + HAND_BACK;
+    long timeout = Transport.attemptWithin(HAND_BACK);
+    return Threads.uninterruptibly(
+        () ->
+            transport.retry(
+                name, () -> end, failure -> {}, to -> to.await(send(to, request, timeout))));
   }
 }

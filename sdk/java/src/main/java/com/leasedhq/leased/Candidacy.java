@@ -1,6 +1,7 @@
 package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.EndReason;
+import com.leasedhq.leased.v1.Handover;
 import java.lang.System.Logger.Level;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
@@ -35,8 +36,12 @@ final class Candidacy<T, X extends Exception> {
   private final Work<T, X> work;
   private Status status = Status.IDLE;
 
-  /** How one run of the work ended, and whether it had been told to stop by then. */
-  private record Run<T>(T result, Throwable thrown, boolean cancelled) {}
+  /**
+   * How one run of the work ended, and whether it had been told to stop by then.
+   *
+   * @param handover null if none had been asked for
+   */
+  private record Run<T>(T result, Throwable thrown, boolean cancelled, Handover handover) {}
 
   Candidacy(
       Transport transport,
@@ -55,20 +60,21 @@ final class Candidacy<T, X extends Exception> {
 
   T run() throws X, InterruptedException {
     try {
-      for (long backoff = FIRST_BACKOFF; ; backoff = Math.min(2 * backoff, LONGEST_BACKOFF)) {
-        Tenure tenure = stand();
+      long backoff = FIRST_BACKOFF;
+      while (true) {
+        Joint joint = stand();
         long grantedAt = Time.now();
-        try (Lease lease = new Lease(tenure, codecs)) {
-          Run<T> run = serve(lease);
-          reportOutcome(lease, run);
-          if (settle(lease, run)) {
-            return run.result;
-          }
+        Run<T> run = serve(joint);
+        if (conclude(joint, run)) {
+          return run.result;
         }
         if (Time.now() - grantedAt >= STEADY_TENURE) {
           backoff = FIRST_BACKOFF;
         }
-        transport.pause(Time.jitter(backoff));
+        if (run.handover == null) {
+          transport.pause(Time.jitter(backoff));
+          backoff = Math.min(2 * backoff, LONGEST_BACKOFF);
+        }
       }
     } finally {
       report(Status.IDLE, null);
@@ -76,7 +82,7 @@ final class Candidacy<T, X extends Exception> {
   }
 
   /** Logs each of an operator's reasons once. Only a wait without end outlasts outages and bans. */
-  private Tenure stand() throws InterruptedException {
+  private Joint stand() throws InterruptedException {
     Set<String> said = ConcurrentHashMap.newKeySet();
     Consumer<String> onDisabled =
         reason -> {
@@ -86,7 +92,7 @@ final class Candidacy<T, X extends Exception> {
         };
     while (true) {
       try {
-        return new Acquisition(transport, name, options, wait, this::reportContact, onDisabled)
+        return new JointAcquisition(transport, name, options, wait, this::reportContact, onDisabled)
             .run();
       } catch (LeasedException failure) {
         if (wait < Time.FOREVER) {
@@ -106,15 +112,20 @@ final class Candidacy<T, X extends Exception> {
   }
 
   /** Runs the work, and waits for it whatever happens. An interrupt stays set on this thread. */
-  private Run<T> serve(Lease lease) {
+  private Run<T> serve(Joint joint) {
     report(Status.LEADING, null);
     CompletableFuture<Run<T>> done = new CompletableFuture<>();
     CountDownLatch awake = new CountDownLatch(1);
-    Thread thread = new Thread(() -> done.complete(perform(lease)), "leased-work " + name);
-    thread.start();
-    lease.tenure.ended.thenRun(
+    Thread thread = new Thread(() -> done.complete(perform(joint)), "leased-work " + name);
+    try {
+      thread.start();
+    } catch (OutOfMemoryError noThread) {
+      done.complete(new Run<>(null, noThread, false, null));
+    }
+    joint.handover.thenRun(thread::interrupt);
+    joint.ended.thenRun(
         () -> {
-          if (lease.tenure.isLost()) {
+          if (joint.isLost()) {
             thread.interrupt();
             awake.countDown();
           }
@@ -123,50 +134,84 @@ final class Candidacy<T, X extends Exception> {
     boolean cancelled = false;
     try {
       awake.await();
-      if (lease.tenure.isLost()) {
-        reportLoss(lease.tenure.loss());
+      if (joint.isLost()) {
+        reportLoss(joint.loss());
       }
     } catch (InterruptedException shutdown) {
       cancelled = !done.isDone();
       thread.interrupt();
       Thread.currentThread().interrupt();
-      CompletableFuture.anyOf(done, lease.tenure.ended).join();
-      if (lease.tenure.isLost()) {
-        reportLoss(lease.tenure.loss());
+      CompletableFuture.anyOf(done, joint.ended).join();
+      if (joint.isLost()) {
+        reportLoss(joint.loss());
       }
     }
     Run<T> run = done.join();
-    return new Run<>(run.result, run.thrown, cancelled);
+    return new Run<>(run.result, run.thrown, cancelled, run.handover);
   }
 
-  private Run<T> perform(Lease lease) {
+  private Run<T> perform(Joint joint) {
     try {
-      lease.ensureHeld();
-      return new Run<>(work.run(lease), null, false);
+      joint.ensureHeld();
+      T result = work.run(new Lease(joint, codecs));
+      return new Run<>(result, null, false, joint.handover.getNow(null));
     } catch (Throwable thrown) {
-      return new Run<>(null, thrown, false);
+      return new Run<>(null, thrown, false, joint.handover.getNow(null));
     }
   }
 
-  private void reportOutcome(Lease lease, Run<T> run) {
+  /** Settles the run and releases, whatever is thrown. False means: stand again. */
+  private boolean conclude(Joint joint, Run<T> run) throws X, InterruptedException {
+    long releaseUntil = Time.now() + transport.retryFor;
+    try {
+      reportOutcome(joint, run);
+      boolean over = settle(joint, run);
+      if (!over && wait == Time.FOREVER) {
+        // It would otherwise queue behind its own tenure.
+        releaseUntil = Time.FOREVER;
+      }
+      return over;
+    } finally {
+      if (run.cancelled) {
+        joint.release();
+      } else {
+        joint.keepReleasing(releaseUntil, this::reportContact);
+      }
+    }
+  }
+
+  private void reportOutcome(Joint joint, Run<T> run) {
     Throwable stop = null;
-    if (lease.tenure.isLost()) {
-      stop = lease.tenure.loss();
+    if (joint.isLost()) {
+      stop = joint.loss();
     } else if (run.cancelled) {
       stop = new InterruptedException("the thread that called lead was interrupted");
+    } else if (run.handover != null) {
+      stop = new InterruptedException(describe(run.handover));
     }
-    lease.report(Outcomes.judge(run.thrown, stop, lease.tenure.jobCompleted));
+    joint.report(Outcomes.judge(run.thrown, stop, joint.main.jobCompleted));
   }
 
-  /** Throws what the caller should see. False means that the tenure was lost: stand again. */
-  private boolean settle(Lease lease, Run<T> run) throws X, InterruptedException {
+  private static String describe(Handover handover) {
+    String reason = handover.getReason().isEmpty() ? "" : ": " + handover.getReason();
+    return "asked to hand over to \"" + handover.getTo() + "\"" + reason;
+  }
+
+  /** Throws what the caller should see. False means that the tenure was lost or is handed over. */
+  private boolean settle(Joint joint, Run<T> run) throws X, InterruptedException {
     if (run.thrown instanceof Error fatal) {
       throw fatal;
     }
-    if (run.thrown == null && lease.tenure.jobCompleted) {
+    if (run.thrown == null && joint.main.jobCompleted) {
       return true;
     }
-    if (lease.tenure.isLost()) {
+    if (joint.isLost()) {
+      drop(run.thrown);
+      return false;
+    }
+    if (run.handover != null && !run.cancelled) {
+      LOG.log(Level.WARNING, "lease {0}: {1}", name, describe(run.handover));
+      report(Status.STANDBY, null);
       drop(run.thrown);
       return false;
     }
@@ -180,7 +225,7 @@ final class Candidacy<T, X extends Exception> {
       X thrown = (X) run.thrown;
       throw thrown;
     }
-    return lease.tenure.grant.getJobKey().isEmpty() || completeJob(lease, run.cancelled);
+    return joint.main.grant.getJobKey().isEmpty() || completeJob(joint, run.cancelled);
   }
 
   /** Logs what lead will not throw, unless it only says that the work was told to stop. */
@@ -191,9 +236,9 @@ final class Candidacy<T, X extends Exception> {
     }
   }
 
-  private boolean completeJob(Lease lease, boolean cancelled) throws InterruptedException {
-    if (!lease.isHeld()) {
-      return !lease.tenure.isLost();
+  private boolean completeJob(Joint joint, boolean cancelled) throws InterruptedException {
+    if (joint.loss() != null) {
+      return !joint.isLost();
     }
     // Work that returns because it was told to stop has not finished its job.
     if (cancelled) {
@@ -201,7 +246,7 @@ final class Candidacy<T, X extends Exception> {
       throw new InterruptedException();
     }
     try {
-      lease.completeJob();
+      joint.completeJob();
       return true;
     } catch (LeaseLostException lost) {
       report(Status.STANDBY, lost);

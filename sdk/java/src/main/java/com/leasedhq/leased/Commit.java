@@ -78,6 +78,7 @@ final class Commit<Q, R> {
           ERROR_REASON_NOT_ALLOWED,
           ERROR_REASON_WRITE_REJECTED,
           ERROR_REASON_INVALID_FIELD,
+          ERROR_REASON_UPGRADE_NEEDED,
           ERROR_REASON_REQUEST_ID_REUSED ->
           mayHaveApplied;
       default -> true;

@@ -4,6 +4,8 @@ import com.google.protobuf.Any;
 import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.rpc.ErrorInfo;
 import com.leasedhq.leased.v1.ErrorReason;
+import com.leasedhq.leased.v1.LeaseServiceGrpc;
+import io.grpc.MethodDescriptor;
 import io.grpc.protobuf.StatusProto;
 import java.util.Map;
 
@@ -13,6 +15,9 @@ final class Errors {
 
   /** Only an ErrorInfo from the service is a refusal. Anything else leaves the outcome unknown. */
   static LeasedException from(Throwable failure, String address) {
+    if (failure instanceof LeasedException explained) {
+      return explained;
+    }
     try {
       com.google.rpc.Status status = StatusProto.fromThrowable(failure);
       if (status != null) {
@@ -31,15 +36,30 @@ final class Errors {
         "no answer from " + address + ": " + failure.getMessage() + cause, failure);
   }
 
-  static boolean isUnknownCall(Throwable failure) {
-    return io.grpc.Status.fromThrowable(failure).getCode() == io.grpc.Status.Code.UNIMPLEMENTED;
+  /** Makes it a refusal if an older instance lacks the call, and leaves other failures alone. */
+  static Throwable explainUnknownCall(MethodDescriptor<?, ?> method, Throwable failure) {
+    if (io.grpc.Status.fromThrowable(failure).getCode() != io.grpc.Status.Code.UNIMPLEMENTED) {
+      return failure;
+    }
+    if (method == LeaseServiceGrpc.getFencedURIMethod()) {
+      String message =
+          "the instance is of a release that has no gateway: upgrade every instance,"
+              + " and start them with --gateway-listen";
+      return new LeasedException(ErrorReason.ERROR_REASON_NO_GATEWAY, message, Map.of(), failure);
+    }
+    if (method == LeaseServiceGrpc.getAcquireSeatMethod()) {
+      return upgradeNeeded("has no seats", failure);
+    }
+    if (method == LeaseServiceGrpc.getJointWriteMethod()
+        || method == LeaseServiceGrpc.getJointURIMethod()) {
+      return upgradeNeeded("cannot fence by several leases", failure);
+    }
+    return failure;
   }
 
-  static LeasedException olderRelease(Throwable cause) {
-    String message =
-        "the instance is of a release that has no gateway: upgrade every instance,"
-            + " and start them with --gateway-listen";
-    return new LeasedException(ErrorReason.ERROR_REASON_NO_GATEWAY, message, Map.of(), cause);
+  private static LeasedException upgradeNeeded(String lack, Throwable cause) {
+    String message = "the instance is of a release that " + lack + ": upgrade every instance";
+    return new LeasedException(ErrorReason.ERROR_REASON_UPGRADE_NEEDED, message, Map.of(), cause);
   }
 
   private static LeasedException typed(ErrorInfo info, String message) {

@@ -1,7 +1,7 @@
 package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.FencedWriteRequest;
-import com.leasedhq.leased.v1.FencedWriteResponse;
+import com.leasedhq.leased.v1.JointWriteRequest;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import java.util.List;
 import java.util.UUID;
@@ -15,11 +15,10 @@ final class FencedWrite {
   private static final int MAX_OPERATIONS = 1024;
   private static final int MAX_BYTES = 4 << 20;
 
-  private final Tenure tenure;
+  private final Joint joint;
   private final FencedWriteRequest request;
 
-  FencedWrite(
-      Tenure tenure, List<Operation> operations, CodecRegistry codecs, boolean completeJob) {
+  FencedWrite(Joint joint, List<Operation> operations, CodecRegistry codecs, boolean completeJob) {
     int count = Fields.required("operations", operations).size();
     if (count < 1 || count > MAX_OPERATIONS) {
       throw new InvalidFieldException(
@@ -27,14 +26,14 @@ final class FencedWrite {
     }
     FencedWriteRequest.Builder builder =
         FencedWriteRequest.newBuilder()
-            .setName(tenure.grant.getName())
-            .setGeneration(tenure.grant.getGeneration())
+            .setName(joint.main.grant.getName())
+            .setGeneration(joint.main.grant.getGeneration())
             .setRequestId(UUID.randomUUID().toString())
             .setCompleteJob(completeJob);
     for (Operation operation : operations) {
       builder.addOperations(Fields.required("operation", operation).encode(codecs));
     }
-    this.tenure = tenure;
+    this.joint = joint;
     request = builder.build();
     if (request.getSerializedSize() > MAX_BYTES) {
       throw new InvalidFieldException(
@@ -44,19 +43,30 @@ final class FencedWrite {
   }
 
   List<OperationResult> send() {
-    tenure.ensureHeld();
+    joint.ensureHeld();
     try {
       // It goes on past the end of the tenure, because a replay still returns the first result.
-      FencedWriteResponse reply =
-          new Commit<>(tenure.transport, LeaseServiceGrpc.getFencedWriteMethod(), request, ATTEMPT)
-              .send(request.getName(), "the write");
+      var results = commit();
       if (request.getCompleteJob()) {
-        tenure.jobCompleted = true;
+        joint.main.jobCompleted = true;
       }
-      return reply.getResultsList().stream().map(OperationResult::decode).toList();
+      return results.stream().map(OperationResult::decode).toList();
     } catch (LeaseLostException lost) {
-      tenure.end(lost);
+      joint.main.end(lost);
       throw lost;
     }
+  }
+
+  private List<com.leasedhq.leased.v1.OperationResult> commit() {
+    Transport transport = joint.main.transport;
+    if (joint.also.isEmpty()) {
+      return new Commit<>(transport, LeaseServiceGrpc.getFencedWriteMethod(), request, ATTEMPT)
+          .send(request.getName(), "the write")
+          .getResultsList();
+    }
+    var underAll = JointWriteRequest.newBuilder().setWrite(request).addAllAlso(joint.also).build();
+    return new Commit<>(transport, LeaseServiceGrpc.getJointWriteMethod(), underAll, ATTEMPT)
+        .send(request.getName(), "the write")
+        .getResultsList();
   }
 }

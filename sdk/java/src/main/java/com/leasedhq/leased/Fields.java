@@ -46,7 +46,7 @@ final class Fields {
     return wait.compareTo(Duration.ofNanos(Time.FOREVER)) < 0 ? wait.toNanos() : Time.FOREVER;
   }
 
-  private static String text(String field, String text, int limit) {
+  static String text(String field, String text, int limit) {
     if (text == null) {
       throw new InvalidFieldException(field, "must not be null");
     }

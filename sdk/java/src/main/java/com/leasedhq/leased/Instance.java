@@ -128,6 +128,7 @@ final class Instance {
   <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
     boolean bulky =
         method == LeaseServiceGrpc.getFencedWriteMethod()
+            || method == LeaseServiceGrpc.getJointWriteMethod()
             || method == LeaseServiceGrpc.getWatchMethod();
     Connection connection = bulky ? data : control;
     connection.revive(failedAt);
@@ -158,7 +159,7 @@ final class Instance {
 
           @Override
           public void onFailure(Throwable failure) {
-            reply.setException(failure);
+            reply.setException(Errors.explainUnknownCall(method, failure));
           }
         },
         Runnable::run);
@@ -185,13 +186,14 @@ final class Instance {
   /** Makes one attempt. */
   <Q, R> R call(MethodDescriptor<Q, R> method, Q request, long timeout)
       throws InterruptedException {
-    Future<R> reply = send(method, request, timeout);
+    return await(send(method, request, timeout));
+  }
+
+  /** Waits for what {@link #send} returned, and cancels the call if the wait is interrupted. */
+  <R> R await(Future<R> reply) throws InterruptedException {
     try {
       return reply.get();
     } catch (ExecutionException failed) {
-      if (method == LeaseServiceGrpc.getFencedURIMethod() && Errors.isUnknownCall(failed)) {
-        throw Errors.olderRelease(failed.getCause());
-      }
       throw Errors.from(failed.getCause(), address);
     } finally {
       reply.cancel(false);

@@ -1,31 +1,35 @@
 package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.FencedURIRequest;
+import com.leasedhq.leased.v1.Handover;
+import com.leasedhq.leased.v1.JointURIRequest;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
-import com.leasedhq.leased.v1.Outcome;
-import com.leasedhq.leased.v1.ReleaseRequest;
+import com.leasedhq.leased.v1.TenureID;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicReference;
 import org.bson.codecs.configuration.CodecRegistry;
 
-/** One tenure. It renews itself until it is closed or lost, and is safe for many threads. */
+/**
+ * One tenure or, with {@link LeaseOptions#also}, several that end together. It renews itself until
+ * it is closed or lost, and is safe for many threads.
+ */
 public final class Lease implements AutoCloseable {
-  private static final System.Logger LOG = System.getLogger(Lease.class.getPackageName());
-
+  /** The main one. */
   final Tenure tenure;
-  private final CodecRegistry codecs;
-  private final AtomicReference<Outcome> outcome = new AtomicReference<>();
-  private volatile boolean released;
 
-  Lease(Tenure tenure, CodecRegistry codecs) {
-    this.tenure = tenure;
+  private final Joint joint;
+  private final CodecRegistry codecs;
+
+  Lease(Joint joint, CodecRegistry codecs) {
+    this.tenure = joint.main;
+    this.joint = joint;
     this.codecs = codecs;
   }
 
-  /** The lease's name. */
+  /** The lease's name. A seat has its own, such as {@code export#seat-2}. */
   public String name() {
     return tenure.grant.getName();
   }
@@ -45,25 +49,46 @@ public final class Lease implements AutoCloseable {
     return tenure.grant.getGeneration();
   }
 
+  /** The seat's number, from 1, or 0 for a plain lease. */
+  public int seat() {
+    return tenure.grant.getSeat();
+  }
+
+  /** The tenures of the names given to {@link LeaseOptions#also}, in name order. */
+  public List<TenureID> also() {
+    return joint.also;
+  }
+
   /** Whether the holder may still work, by the clock. Once false, it stays false. */
   public boolean isHeld() {
-    return tenure.loss() == null;
+    return joint.loss() == null;
   }
 
   /** Throws {@link LeaseLostException} unless the holder may still work. */
   public void ensureHeld() {
-    tenure.ensureHeld();
+    joint.ensureHeld();
   }
 
   /** How long the holder may work if no further renewal succeeds. */
   public Duration timeLeft() {
-    return Duration.ofNanos(tenure.timeLeft());
+    return Duration.ofNanos(joint.timeLeft());
   }
 
   /** Completes with the reason when the tenure ends, on a new thread that actions may block. */
   public CompletableFuture<LeaseLostException> whenEnded() {
-    return tenure.ended.thenApplyAsync(
-        loss -> loss, task -> Threads.daemon("ended " + name(), task).start());
+    return joint.ended.thenApplyAsync(
+        Joint.End::why, task -> Threads.daemon("ended " + name(), task).start());
+  }
+
+  /** An operator's request that the holder stop and close the lease, which is valid until then. */
+  public Optional<Handover> handover() {
+    return Optional.ofNullable(joint.handover.getNow(null));
+  }
+
+  /** Completes if there is a {@link #handover}, on a new thread that actions may block. */
+  public CompletableFuture<Handover> whenAskedToStop() {
+    return joint.handover.thenApplyAsync(
+        handover -> handover, task -> Threads.daemon("handover " + name(), task).start());
   }
 
   /** See {@link #write(List)}. */
@@ -79,13 +104,13 @@ public final class Lease implements AutoCloseable {
    *     applied.
    */
   public List<OperationResult> write(List<Operation> operations) {
-    return new FencedWrite(tenure, operations, codecs, false).send();
+    return new FencedWrite(joint, operations, codecs, false).send();
   }
 
   /** A {@link #write(List)} that also completes the job key, in the same transaction. */
   public List<OperationResult> writeAndCompleteJob(List<Operation> operations) {
     requireJobKey();
-    return new FencedWrite(tenure, operations, codecs, true).send();
+    return new FencedWrite(joint, operations, codecs, true).send();
   }
 
   /**
@@ -103,9 +128,14 @@ public final class Lease implements AutoCloseable {
             .setGeneration(generation())
             .setDatabase(Fields.label("database", database))
             .build();
-    tenure.ensureHeld();
+    joint.ensureHeld();
     try {
-      return tenure.transport.call(name(), LeaseServiceGrpc.getFencedURIMethod(), request).getUri();
+      Transport transport = tenure.transport;
+      if (joint.also.isEmpty()) {
+        return transport.call(name(), LeaseServiceGrpc.getFencedURIMethod(), request).getUri();
+      }
+      var underAll = JointURIRequest.newBuilder().setUri(request).addAllAlso(joint.also).build();
+      return transport.call(name(), LeaseServiceGrpc.getJointURIMethod(), underAll).getUri();
     } catch (LeaseLostException loss) {
       tenure.end(loss);
       throw loss;
@@ -125,13 +155,7 @@ public final class Lease implements AutoCloseable {
    */
   public void completeJob() {
     requireJobKey();
-    report(Outcomes.COMPLETED);
-    tenure.release();
-    var method = LeaseServiceGrpc.getReleaseMethod();
-    new Commit<>(tenure.transport, method, release(true), Transport.ATTEMPT)
-        .send(name(), "the job's completion");
-    released = true;
-    tenure.jobCompleted = true;
+    joint.completeJob();
   }
 
   /**
@@ -140,36 +164,7 @@ public final class Lease implements AutoCloseable {
    */
   @Override
   public void close() {
-    try {
-      if (!released) {
-        long within = Time.clamp(tenure.timeLeft(), 2 * Time.SECOND, 5 * Time.SECOND);
-        tenure.release();
-        tenure.transport.callUninterruptibly(
-            name(), LeaseServiceGrpc.getReleaseMethod(), release(false), within);
-        released = true;
-      }
-    } catch (LeasedException failure) {
-      LOG.log(
-          System.Logger.Level.WARNING,
-          "lease {0} was not released and will lapse: {1}",
-          name(),
-          failure.getMessage());
-    }
-  }
-
-  /** Sets how the work ended, for the release to send. The first report counts. */
-  void report(Outcome reported) {
-    outcome.compareAndSet(null, reported);
-  }
-
-  private ReleaseRequest release(boolean completeJob) {
-    ReleaseRequest.Builder request =
-        ReleaseRequest.newBuilder()
-            .setName(name())
-            .setGeneration(generation())
-            .setCompleteJob(completeJob);
-    Outcome reported = outcome.get();
-    return (reported == null ? request : request.setOutcome(reported)).build();
+    joint.release();
   }
 
   private void requireJobKey() {

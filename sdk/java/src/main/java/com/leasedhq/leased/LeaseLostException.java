@@ -13,6 +13,11 @@ public final class LeaseLostException extends LeasedException {
     super(reason, message, details, cause);
   }
 
+  /** A new one has the caller's stack, and can take suppressed exceptions of its own. */
+  LeaseLostException copy() {
+    return new LeaseLostException(reason(), getMessage(), details(), getCause());
+  }
+
   /** Why it ended. Unspecified when the client's own deadline passed. */
   public EndReason endReason() {
     return switch (details().getOrDefault("end_reason", "")) {

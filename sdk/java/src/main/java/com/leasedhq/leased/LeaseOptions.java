@@ -7,10 +7,20 @@ import java.time.Duration;
 import java.time.Instant;
 import java.time.ZoneId;
 import java.time.temporal.ChronoUnit;
+import java.util.Arrays;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
 import java.util.function.Consumer;
 
 /** How to hold a lease. It is immutable: each method returns a changed copy. */
 public final class LeaseOptions {
+  private static final int MAX_SEATS = 1000;
+  private static final int MAX_ALSO = 15;
+
+  /** Leaves room for the longest seat's "#seat-1000". */
+  private static final int MAX_NAME_WITH_SEATS = 246;
+
   private static final LeaseOptions DEFAULTS =
       new LeaseOptions(
           AcquireRequest.newBuilder()
@@ -18,7 +28,9 @@ public final class LeaseOptions {
               .setTtl(Time.toProto(30 * Time.SECOND)),
           null,
           null,
-          status -> {});
+          status -> {},
+          1,
+          List.of());
 
   final AcquireRequest request;
 
@@ -26,16 +38,25 @@ public final class LeaseOptions {
   final Duration guard;
 
   final Consumer<Status> listener;
+  final int seats;
+  final List<String> also;
 
   /** Null unless the job key comes from the clock. */
   private final Period period;
 
   private LeaseOptions(
-      AcquireRequest.Builder request, Duration guard, Period period, Consumer<Status> listener) {
+      AcquireRequest.Builder request,
+      Duration guard,
+      Period period,
+      Consumer<Status> listener,
+      int seats,
+      List<String> also) {
     this.request = request.build();
     this.guard = guard;
     this.period = period;
     this.listener = listener;
+    this.seats = seats;
+    this.also = also;
   }
 
   /** A TTL of 30 s, with the host name and process id as the holder. */
@@ -56,7 +77,8 @@ public final class LeaseOptions {
 
   /** How long before the TTL the client gives the lease up: at most half, a tenth by default. */
   public LeaseOptions guard(Duration guard) {
-    return new LeaseOptions(request.toBuilder(), Fields.required("guard", guard), period, listener);
+    Fields.required("guard", guard);
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also);
   }
 
   /** What the holder advertises, such as its address; at most 4 KiB. */
@@ -87,7 +109,8 @@ public final class LeaseOptions {
    * @param zone must be the same on every host, which {@link ZoneId#systemDefault} may not be
    */
   public LeaseOptions oncePer(ChronoUnit unit, ZoneId zone) {
-    return new LeaseOptions(request.toBuilder(), guard, Period.of(unit, zone), listener);
+    return new LeaseOptions(
+        request.toBuilder(), guard, Period.of(unit, zone), listener, seats, also);
   }
 
   /** {@link #oncePer(Duration, ZoneId)} in UTC. */
@@ -97,13 +120,52 @@ public final class LeaseOptions {
 
   /** {@link #oncePer(ChronoUnit, ZoneId)} for a period that divides a day. */
   public LeaseOptions oncePer(Duration length, ZoneId zone) {
-    return new LeaseOptions(request.toBuilder(), guard, Period.of(length, zone), listener);
+    return new LeaseOptions(
+        request.toBuilder(), guard, Period.of(length, zone), listener, seats, also);
+  }
+
+  /**
+   * Lets up to this many hold the name at once, each with a seat that is a lease of its own: from 1
+   * to 1,000. Every caller must give the same number. Not with a job key, a period or {@link #also}.
+   */
+  public LeaseOptions seats(int seats) {
+    if (seats < 1 || seats > MAX_SEATS) {
+      throw new InvalidFieldException("seats", "must be from 1 to " + MAX_SEATS + ", not " + seats);
+    }
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also);
+  }
+
+  /** See {@link #also(List)}. */
+  public LeaseOptions also(String... names) {
+    return also(Arrays.asList(Fields.required("also", names)));
+  }
+
+  /**
+   * Holds up to 15 other leases together with the main one, in place of any given before. Losing
+   * one ends the handle, and its writes are fenced by all. The job key and value are the main one's.
+   */
+  public LeaseOptions also(List<String> names) {
+    if (Fields.required("also", names).size() > MAX_ALSO) {
+      throw new InvalidFieldException(
+          "also", "must have at most " + MAX_ALSO + " names, not " + names.size());
+    }
+    Set<String> seen = new HashSet<>();
+    for (String name : names) {
+      if (name == null || name.isEmpty()) {
+        throw new InvalidFieldException("also", "must have no empty name");
+      }
+      if (!seen.add(Fields.label("also", name))) {
+        throw repeated(name);
+      }
+    }
+    return new LeaseOptions(
+        request.toBuilder(), guard, period, listener, seats, List.copyOf(names));
   }
 
   /** Hears each change of status of a lead, on the thread that called it. It should be quick. */
   public LeaseOptions onStatus(Consumer<Status> listener) {
     return new LeaseOptions(
-        request.toBuilder(), guard, period, Fields.required("listener", listener));
+        request.toBuilder(), guard, period, Fields.required("listener", listener), seats, also);
   }
 
   /**
@@ -115,6 +177,12 @@ public final class LeaseOptions {
       Duration half = Duration.ofNanos(Time.of(request.getTtl()) / 2);
       Fields.range("guard", guard, Duration.ofMillis(1), half);
     }
+    if (seats > 1 && (period != null || !request.getJobKey().isEmpty())) {
+      throw new InvalidFieldException("seats", "cannot be combined with jobKey or oncePer");
+    }
+    if (seats > 1 && !also.isEmpty()) {
+      throw new InvalidFieldException("seats", "cannot be combined with also");
+    }
     if (period == null) {
       return this;
     }
@@ -125,8 +193,28 @@ public final class LeaseOptions {
     return with(period.choose(request.toBuilder(), now));
   }
 
+  /** Checks the main name, by itself and against these options. */
+  void checkName(String name) {
+    Fields.name(name);
+    if (seats > 1) {
+      Fields.text("name", name, MAX_NAME_WITH_SEATS);
+    }
+    if (also.contains(name)) {
+      throw repeated(name);
+    }
+  }
+
+  /** The options for the names in also. */
+  LeaseOptions forOthers() {
+    return with(request.toBuilder().clearJobKey().clearSlot().clearValue());
+  }
+
+  private static InvalidFieldException repeated(String name) {
+    return new InvalidFieldException("also", "repeats the name \"" + name + "\"");
+  }
+
   private LeaseOptions with(AcquireRequest.Builder changed) {
-    return new LeaseOptions(changed, guard, period, listener);
+    return new LeaseOptions(changed, guard, period, listener, seats, also);
   }
 
   private static String hostName() {

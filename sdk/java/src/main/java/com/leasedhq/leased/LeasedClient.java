@@ -33,11 +33,12 @@ public final class LeasedClient implements AutoCloseable {
 
   /**
    * Waits for the lease, runs the work, releases, and returns or throws what the work did. Only if
-   * the tenure was lost does it stand again and run the work anew.
+   * the tenure was lost or handed over does it stand again and run the work anew.
    *
-   * <p>The work runs on a thread of its own, which is interrupted on a loss and when the calling
-   * thread is. The lease is renewed until the work has returned. Work that returns without having
-   * been told to stop completes the job key. The lease's history shows how the work ended.
+   * <p>The work runs on a thread of its own, which is interrupted on a loss, on a handover and
+   * when the calling thread is. The lease is renewed until the work has returned. Work that returns
+   * without having been told to stop completes the job key. The lease's history shows how the work
+   * ended.
    *
    * @throws JobCompletedException if the job key is already complete
    */
@@ -76,7 +77,8 @@ public final class LeasedClient implements AutoCloseable {
   public Lease acquire(String name, LeaseOptions options, Duration wait)
       throws InterruptedException {
     LeaseOptions chosen = Fields.required("options", options).forCallAt(Instant.now());
-    return new Lease(new Acquisition(transport, name, chosen, Fields.waitTime(wait)).run(), codecs);
+    Joint joint = new JointAcquisition(transport, name, chosen, Fields.waitTime(wait)).run();
+    return new Lease(joint, codecs);
   }
 
   /** Follows one lease. */

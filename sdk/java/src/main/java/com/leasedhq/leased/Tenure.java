@@ -3,7 +3,9 @@ package com.leasedhq.leased;
 import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.leasedhq.leased.v1.ErrorReason;
+import com.leasedhq.leased.v1.Handover;
 import com.leasedhq.leased.v1.RenewRequest;
+import com.leasedhq.leased.v1.TenureID;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -22,6 +24,12 @@ final class Tenure {
 
   /** What depends on this runs on the client's threads, so it must not be the caller's code. */
   final CompletableFuture<LeaseLostException> ended = new CompletableFuture<>();
+
+  /** Completes, on the same threads, when a reply says that an operator wants the lease back. */
+  final CompletableFuture<Handover> handover = new CompletableFuture<>();
+
+  /** Whether the service has answered a release. */
+  volatile boolean released;
 
   /** Whether a write or a release has completed the job key. */
   volatile boolean jobCompleted;
@@ -45,6 +53,13 @@ final class Tenure {
     this.grant = grant;
     this.guard = guard;
     extend(new Renewal.Answer(grant, sentAt));
+  }
+
+  TenureID id() {
+    return TenureID.newBuilder()
+        .setName(grant.getName())
+        .setGeneration(grant.getGeneration())
+        .build();
   }
 
   /** Starts renewing. A grant that comes late, as after a queue, is first renewed once. */
@@ -77,12 +92,10 @@ final class Tenure {
     return loss() != null && !letGo;
   }
 
-  void ensureHeld() {
+  private void ensureHeld() {
     LeaseLostException lost = loss();
     if (lost != null) {
-      // A new one has the caller's stack, and can take suppressed exceptions of its own.
-      throw new LeaseLostException(
-          lost.reason(), lost.getMessage(), lost.details(), lost.getCause());
+      throw lost.copy();
     }
   }
 
@@ -207,6 +220,9 @@ final class Tenure {
             : Time.of(renewal.grant().getTtl()) - guard.toNanos();
     renewAt = renewal.sentAt() + Time.jitter(Time.of(renewal.grant().getRenewAfter()));
     deadline = Math.max(deadline, renewal.sentAt() + validFor);
+    if (renewal.grant().hasHandover()) {
+      handover.complete(renewal.grant().getHandover());
+    }
     return deadline;
   }
 }

@@ -129,8 +129,13 @@ final class Transport {
   private <Q, R> R callUntil(
       String name, MethodDescriptor<Q, R> method, Q request, long end, long within)
       throws InterruptedException {
-    long timeout = Time.clamp(within / 2, Time.SECOND, ATTEMPT);
+    long timeout = attemptWithin(within);
     return retry(name, () -> end, failure -> {}, to -> to.call(method, request, timeout));
+  }
+
+  /** How long one attempt may take, if a call is to have two within that time. */
+  static long attemptWithin(long within) {
+    return Time.clamp(within / 2, Time.SECOND, ATTEMPT);
   }
 
   boolean isClosed() {

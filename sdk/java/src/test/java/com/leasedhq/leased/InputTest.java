@@ -9,7 +9,9 @@ import java.net.ProxySelector;
 import java.net.ServerSocket;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.bson.Document;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -53,6 +55,27 @@ class InputTest {
     assertInvalid(
         "guard", () -> service.client.acquire("job", options.guard(Duration.ofSeconds(16))));
     assertInvalid("wait", () -> service.client.acquire("job", options, Duration.ofSeconds(-1)));
+    assertEquals(List.of(), service.acquires.requests);
+  }
+
+  @Test
+  void badSeatsAndOtherNamesAreNotSent() {
+    LeaseOptions options = LeaseOptions.defaults();
+    LeaseOptions three = options.seats(3);
+    assertInvalid("seats", () -> options.seats(0));
+    assertInvalid("seats", () -> options.seats(1001));
+    for (LeaseOptions mixed :
+        List.of(three.jobKey("today"), three.oncePer(ChronoUnit.DAYS), three.also("other"))) {
+      assertInvalid("seats", () -> service.client.acquire("job", mixed));
+      assertInvalid("seats", () -> service.client.lead("job", mixed, lease -> null));
+    }
+    assertInvalid("name", () -> service.client.acquire("x".repeat(247), three));
+    for (String name : new String[] {null, "", "a\nb", "\ud800", "x".repeat(257), "other"}) {
+      assertInvalid("also", () -> options.also("other", name));
+    }
+    assertInvalid("also", () -> options.also((List<String>) null));
+    assertInvalid("also", () -> options.also(IntStream.range(0, 16).mapToObj(i -> "n" + i).toList()));
+    assertInvalid("also", () -> service.client.acquire("job", options.also("a", "job")));
     assertEquals(List.of(), service.acquires.requests);
   }
 

@@ -4,6 +4,7 @@ import static com.leasedhq.leased.ScriptedService.*;
 import static org.junit.jupiter.api.Assertions.*;
 
 import com.leasedhq.leased.v1.AcquireRequest;
+import com.leasedhq.leased.v1.OutcomeKind;
 import com.leasedhq.leased.v1.ReleaseRequest;
 import java.io.IOException;
 import java.time.Duration;
@@ -127,6 +128,58 @@ class LeadTest {
         };
     assertFalse(service.client.lead("job", job.ttl(Duration.ofMinutes(1)), work));
     assertEquals(List.of(false), completions());
+  }
+
+  /** Returns once the client has heard of it, and has told the work to stop. */
+  private void handOver(Lease lease) {
+    service.handoverOf = lease.name();
+    assertThrows(InterruptedException.class, new CountDownLatch(1)::await);
+    service.handoverOf = "";
+    assertEquals("next", lease.handover().orElseThrow().getTo());
+  }
+
+  @Test
+  void workThatFailsAfterAHandoverIsStoppedAndRunsAgain() throws Exception {
+    Work<Long, IOException> work =
+        lease -> {
+          if (lease.generation() == BIG_GENERATION) {
+            handOver(lease);
+            throw new IOException("cut short");
+          }
+          return lease.generation();
+        };
+    assertEquals(BIG_GENERATION + 1, service.client.lead("job", job, work));
+    assertEquals(List.of(false, true), completions());
+    assertEquals(
+        OutcomeKind.OUTCOME_KIND_STOPPED, service.releases.requests.get(0).getOutcome().getKind());
+  }
+
+  @Test
+  void workThatCompletesItsJobAfterAHandoverIsDone() throws Exception {
+    Work<Long, RuntimeException> work =
+        lease -> {
+          handOver(lease);
+          lease.completeJob();
+          return lease.generation();
+        };
+    assertEquals(BIG_GENERATION, service.client.lead("job", job, work));
+    assertEquals(List.of(true), completions());
+  }
+
+  @Test
+  void finishedWorkGoesOnReleasingUntilAShutdown() throws Exception {
+    Thread caller = Thread.currentThread();
+    Step down = refuse("STORE_UNAVAILABLE", Map.of("retry_after_ms", "5100"));
+    // The first failure outlasts what a plain close would try for.
+    service.releases.next(
+        down,
+        call -> {
+          caller.interrupt();
+          return false;
+        });
+    assertTrue(service.client.lead("job", LeaseOptions.defaults(), Lease::isHeld));
+    assertTrue(Thread.interrupted());
+    assertEquals(3, service.releases.requests.size());
   }
 
   @Test

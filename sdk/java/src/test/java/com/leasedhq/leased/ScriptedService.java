@@ -16,6 +16,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Queue;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.BooleanSupplier;
@@ -65,7 +66,12 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
   final Script<ReleaseRequest> releases = new Script<>();
   final Script<FencedWriteRequest> writes = new Script<>();
   final List<Watcher> watchers = new CopyOnWriteArrayList<>();
+
+  /** The name whose renewals ask for a handover. */
+  volatile String handoverOf = "";
+
   LeasedClient client;
+  private final Map<String, com.leasedhq.leased.v1.Lease> grants = new ConcurrentHashMap<>();
   private final Set<String> grantedIds = new HashSet<>();
   private Server server;
   private volatile com.leasedhq.leased.v1.Lease grant =
@@ -148,13 +154,22 @@ final class ScriptedService extends LeaseServiceGrpc.LeaseServiceImplBase
               .setRenewAfter(Time.toProto(ttl / 6))
               .setValidFor(Time.toProto(ttl - ttl / 10))
               .build();
+      grants.put(request.getName(), grant);
     }
-    return grant;
+    return grants.get(request.getName());
+  }
+
+  private RenewResponse renewed(String name) {
+    var lease = grants.get(name).toBuilder();
+    if (name.equals(handoverOf)) {
+      lease.setHandover(Handover.newBuilder().setTo("next"));
+    }
+    return RenewResponse.newBuilder().setLease(lease).build();
   }
 
   @Override
   public void renew(RenewRequest request, StreamObserver<RenewResponse> call) {
-    renewals.serve(request, call, () -> RenewResponse.newBuilder().setLease(grant).build());
+    renewals.serve(request, call, () -> renewed(request.getName()));
   }
 
   @Override

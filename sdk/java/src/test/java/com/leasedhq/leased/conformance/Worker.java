@@ -6,6 +6,7 @@ import com.leasedhq.leased.*;
 import com.leasedhq.leased.v1.EndReason;
 import com.leasedhq.leased.v1.EventType;
 import com.leasedhq.leased.v1.LeaseState;
+import com.leasedhq.leased.v1.TenureID;
 import com.leasedhq.leased.v1.WatchResponse;
 import java.io.BufferedReader;
 import java.io.IOException;
@@ -43,6 +44,11 @@ public final class Worker {
     }
   }
 
+  /** Stands for the interrupt that a handover caused. */
+  private static final class HandedOver extends InterruptedException {
+    private static final long serialVersionUID = 1;
+  }
+
   /** Serves commands until stdin ends. */
   public static void main(String[] arguments) throws IOException {
     Worker worker = new Worker();
@@ -66,12 +72,28 @@ public final class Worker {
     if (failure instanceof LeasedException typed) {
       return fields
           .append("reason", typed.reason().name().replace("ERROR_REASON_", ""))
-          .append("field", typed.details().get("field"));
+          .append("field", typed.details().get("field"))
+          .append("seats", Integer.parseInt(typed.details().getOrDefault("seats", "0")));
+    }
+    if (failure instanceof HandedOver) {
+      return fields.append("reason", "HANDOVER");
     }
     if (failure instanceof InterruptedException) {
       return fields.append("reason", "CANCELLED");
     }
     return fields.append("reason", failure instanceof WorkFailed ? "WORK_FAILED" : "UNTYPED");
+  }
+
+  private static Document identify(TenureID tenure) {
+    return new Document("name", tenure.getName())
+        .append("generation", Long.toString(tenure.getGeneration()));
+  }
+
+  private static Exception whyStopped(Lease held, InterruptedException interrupted) {
+    if (!held.isHeld()) {
+      return held.whenEnded().join();
+    }
+    return held.handover().isPresent() ? new HandedOver() : interrupted;
   }
 
   private static String name(EndReason reason) {
@@ -169,6 +191,10 @@ public final class Worker {
       if (command.containsKey("ttl_ms")) {
         options = options.ttl(Duration.ofMillis(number("ttl_ms")));
       }
+      if (command.containsKey("seats")) {
+        options = options.seats(command.getInteger("seats"));
+      }
+      options = options.also(command.getList("also", String.class, List.of()));
       ZoneId zone = ZoneId.of(command.get("zone", "UTC"));
       if (command.containsKey("once_per")) {
         String unit = text("once_per").toUpperCase(Locale.ROOT) + "S";
@@ -192,6 +218,7 @@ public final class Worker {
       Duration wait = Duration.ofMillis(number("wait_ms"));
       try (Lease held = client.acquire(text("name"), options(), wait)) {
         held.whenEnded().thenRun(thread::interrupt);
+        held.whenAskedToStop().thenRun(thread::interrupt);
         if (work(held).getBoolean("complete_job", false)) {
           held.completeJob();
         }
@@ -200,8 +227,13 @@ public final class Worker {
 
     private Document work(Lease held) throws InterruptedException, WorkFailed {
       lease = held;
-      String generation = Long.toString(held.generation());
-      emit("leading", new Document("generation", generation).append("job_key", held.jobKey()));
+      emit(
+          "leading",
+          new Document("name", held.name())
+              .append("generation", Long.toString(held.generation()))
+              .append("job_key", held.jobKey())
+              .append("seat", held.seat())
+              .append("also", held.also().stream().map(Worker::identify).toList()));
       Exception stop = null;
       Document finish = null;
       while (finish == null) {
@@ -209,7 +241,7 @@ public final class Worker {
           finish = finishes.take();
         } catch (InterruptedException interrupted) {
           if (stop == null) {
-            stop = held.isHeld() ? interrupted : held.whenEnded().join();
+            stop = whyStopped(held, interrupted);
             emit("stopping", describe(stop));
           }
         }
