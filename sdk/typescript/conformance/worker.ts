@@ -26,6 +26,8 @@ interface Command {
   once_per?: leased.LeaseOptions["oncePer"];
   once_per_ms?: number;
   zone?: string;
+  seats?: number;
+  also?: string[];
   fail?: boolean;
   ignore_stop?: boolean;
   complete_job?: boolean;
@@ -64,7 +66,8 @@ function describe(error: unknown): object {
   }
   if (error instanceof leased.JobCompletedError) return { reason: "JOB_COMPLETED", message };
   if (error instanceof leased.LeasedError) {
-    return { reason: error.reason, field: error.details.field, message };
+    const { field, seats } = error.details;
+    return { reason: error.reason, field, seats: Number(seats ?? 0), message };
   }
   if (error instanceof WorkFailed) return { reason: "WORK_FAILED", message };
   const cancelled = error instanceof Error && error.name === "AbortError";
@@ -89,7 +92,13 @@ async function work(
     emit(command, "stopping", describe(signal.reason));
   };
   task.lease = lease;
-  emit(command, "leading", { generation: String(lease.generation), job_key: lease.jobKey });
+  emit(command, "leading", {
+    name: lease.name,
+    generation: String(lease.generation),
+    job_key: lease.jobKey,
+    seat: lease.seat,
+    also: lease.also.map(({ name, generation }) => ({ name, generation: String(generation) })),
+  });
   signal.addEventListener("abort", stopping);
   const finish = await new Promise<Command>((resolve) => (task.finish = resolve));
   signal.removeEventListener("abort", stopping);
@@ -99,10 +108,20 @@ async function work(
 }
 
 async function hold(client: leased.Client, command: Command, task: Task): Promise<void> {
-  const { name = "", holder, value, ttl_ms: ttlMs, job_key: jobKey } = command;
+  const { name = "", holder, value, ttl_ms: ttlMs, job_key: jobKey, seats, also } = command;
   const { wait_ms: waitMs, once_per: oncePer, once_per_ms: oncePerMs, zone: timeZone } = command;
   const period = { oncePer, oncePerMs, timeZone };
-  const options = { holder, value, ttlMs, waitMs, jobKey, ...period, signal: task.cancel.signal };
+  const options = {
+    holder,
+    value,
+    ttlMs,
+    waitMs,
+    jobKey,
+    seats,
+    also,
+    ...period,
+    signal: task.cancel.signal,
+  };
   if (command.op === "lead") {
     const onStatus = (status: leased.Status): void => {
       task.status = status;
@@ -111,7 +130,7 @@ async function hold(client: leased.Client, command: Command, task: Task): Promis
     return;
   }
   await using lease = await client.acquire(name, options);
-  const finish = await work(command, task, lease, lease.signal);
+  const finish = await work(command, task, lease, AbortSignal.any([lease.signal, lease.handover]));
   await lease.release({ completeJob: finish.complete_job });
 }
 

@@ -11,9 +11,13 @@ import {
   UnavailableError,
 } from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
-import { type AcquireRequest, LeaseServiceService } from "./gen/leased/v1/lease_service.js";
-import { healthCheck, type Instance } from "./instance.js";
-import { checkAcquire, defaultTtlMs } from "./options.js";
+import {
+  type AcquireRequest,
+  type AcquireResponse,
+  LeaseServiceService,
+} from "./gen/leased/v1/lease_service.js";
+import { healthCheck, type Instance, type Method } from "./instance.js";
+import { defaultTtlMs } from "./options.js";
 import type { Terms } from "./period.js";
 import { Scope } from "./signals.js";
 import { Tenure } from "./tenure.js";
@@ -45,20 +49,14 @@ export async function acquire(
   transport: Transport,
   name: string,
   options: Terms,
-  listener: WaitListener = {},
+  waitUntil: number,
+  listener: WaitListener,
 ): Promise<Tenure> {
-  checkAcquire(name, options);
-  const earlyMs = (options.slot?.time?.getTime() ?? 0) - Date.now();
-  if (earlyMs > 0) {
-    const scope = new Scope(options.signal, transport.closed);
-    await sleep(earlyMs, scope.signal);
-    scope.close();
-  }
-  const waitUntil = now() + (options.waitMs ?? 0);
   for (;;) {
     try {
       return await acquireOnce(transport, name, options, waitUntil, listener);
     } catch (error) {
+      if (options.signal?.aborted) throw error;
       if (error instanceof LeaseHeldError && waitUntil === Infinity) {
         // The service ends a wait at the call's deadline, which a proxy may have set.
         await sleep(jitter(requeueMs), options.signal ?? transport.closed);
@@ -92,27 +90,37 @@ async function acquireOnce(
     nonce: "",
     slot: options.slot,
   };
+  const method = methodFor(options.seats ?? 1);
   const sentAt = now();
   const giveUpAt = Math.max(waitUntil, sentAt + transport.retryForMs);
   const retry = { until: () => giveUpAt, signal, onFailure: listener.onContact };
   let grant: Grant | undefined;
   try {
     grant = await transport.retry(name, retry, (instance, stop) =>
-      queue(instance, request, clamp(waitUntil - now(), 0, longestWaitMs), stop, listener),
+      queue(instance, method, request, clamp(waitUntil - now(), 0, longestWaitMs), stop, listener),
     );
     const tenure = new Tenure(transport, grant, sentAt, options.guardMs);
     await tenure.start(signal);
     return tenure;
   } catch (error) {
     if (grant || signal?.aborted || error instanceof UnavailableError) {
-      await handBack(transport, request, grant);
+      await handBack(transport, method, request, grant);
     }
     throw error;
   }
 }
 
+type AcquireMethod = Method<AcquireRequest, AcquireResponse>;
+
+function methodFor(seats: number): AcquireMethod {
+  if (seats === 1) return LeaseServiceService.acquire;
+  const method = LeaseServiceService.acquireSeat;
+  return { ...method, requestSerialize: (acquire) => method.requestSerialize({ acquire, seats }) };
+}
+
 async function queue(
   instance: Instance,
+  method: AcquireMethod,
   request: AcquireRequest,
   waitMs: number,
   signal: AbortSignal,
@@ -124,7 +132,7 @@ async function queue(
     void followDisabled(instance, request.name, scope.signal, listener.onDisabled);
   try {
     const { lease } = await instance.call(
-      LeaseServiceService.acquire,
+      method,
       { ...request, wait: toDuration(waitMs) },
       waitMs + attemptMs,
       scope.signal,
@@ -174,12 +182,12 @@ async function followDisabled(
 /** Releases what the request was granted, if anything. A replay that does not wait finds out. */
 async function handBack(
   transport: Transport,
+  method: AcquireMethod,
   request: AcquireRequest,
   known: Grant | undefined,
 ): Promise<void> {
   try {
-    const grant =
-      known ?? (await transport.call(LeaseServiceService.acquire, request, handBackMs)).lease;
+    const grant = known ?? (await transport.call(method, request, handBackMs)).lease;
     const { name, generation } = required(grant, "lease");
     const release = { name, generation, completeJob: false, outcome: undefined };
     await transport.call(LeaseServiceService.release, release, handBackMs);

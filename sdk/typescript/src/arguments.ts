@@ -28,6 +28,15 @@ export function checkOptions(method: string, options: unknown, names: Record<str
   }
 }
 
+/** A signal of another realm or library passes, but not the controller in place of its signal. */
+export function checkSignal(signal: AbortSignal | undefined): void {
+  const given: unknown = signal;
+  if (given === undefined || given === null) return;
+  if (typeof signal?.addEventListener !== "function") {
+    throw invalidField("signal", "must be an AbortSignal");
+  }
+}
+
 export function checkFlag(field: string, flag: unknown): boolean {
   if (flag !== undefined && typeof flag !== "boolean") {
     throw invalidField(field, `must be a boolean, not ${typeof flag}`);

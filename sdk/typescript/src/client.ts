@@ -1,5 +1,5 @@
-import { acquire } from "./acquire.js";
-import { checkArguments, checkOptions } from "./arguments.js";
+import { acquireJoint } from "./acquire-joint.js";
+import { checkArguments, checkOptions, checkSignal } from "./arguments.js";
 import type { LeaseState } from "./gen/leased/v1/lease.js";
 import { LeaseServiceService, type WatchResponse } from "./gen/leased/v1/lease_service.js";
 import { lead, type LeadOptions, leadOptions, type Work } from "./lead.js";
@@ -32,8 +32,8 @@ export class Client implements Disposable {
 
   /**
    * Waits for the lease, runs the work, releases, and returns or throws what the work did. Only if
-   * the tenure was lost does it stand again and run the work anew. The loss, an error that it drops
-   * and an operator's reason for a wait are reported as process warnings.
+   * the tenure was lost or handed over does it stand again and run the work anew. That, an error that
+   * it drops and an operator's reason for a wait are reported as process warnings.
    *
    * Work that returns without having been told to stop completes the job key. If that key is
    * already complete, lead throws JobCompletedError. The lease's history shows how the work ended.
@@ -41,6 +41,7 @@ export class Client implements Disposable {
   async lead<Result>(name: string, work: Work<Result>, options: LeadOptions = {}): Promise<Result> {
     checkArguments("lead", arguments.length, ["name", "work", "options"]);
     checkOptions("lead", options, leadOptions);
+    checkSignal(options.signal);
     return lead(this.#transport, name, work, options);
   }
 
@@ -48,7 +49,8 @@ export class Client implements Disposable {
   async acquire(name: string, options: AcquireOptions = {}): Promise<Lease> {
     checkArguments("acquire", arguments.length, ["name", "options"]);
     checkOptions("acquire", options, acquireOptions);
-    return new Lease(await acquire(this.#transport, name, choosePeriod(options, Date.now())));
+    checkSignal(options.signal);
+    return new Lease(await acquireJoint(this.#transport, name, choosePeriod(options, Date.now())));
   }
 
   /**
@@ -58,6 +60,7 @@ export class Client implements Disposable {
   watch(options: WatchOptions = {}): AsyncGenerator<WatchResponse, void> {
     checkArguments("watch", arguments.length, ["options"]);
     checkOptions("watch", options, watchOptions);
+    checkSignal(options.signal);
     return watch(this.#transport, options);
   }
 

@@ -24,6 +24,7 @@ const turnedAway: readonly Reason[] = [
   "NOT_ALLOWED",
   "WRITE_REJECTED",
   "INVALID_FIELD",
+  "UPGRADE_NEEDED",
   "REQUEST_ID_REUSED",
 ];
 

@@ -1,7 +1,9 @@
 import type { ErrorReason } from "./gen/leased/v1/errors.js";
+import type { Handover } from "./gen/leased/v1/lease.js";
 
-/** The API's reasons, as errors.proto describes them, and one of the client's own. */
-export type Reason = Exclude<keyof typeof ErrorReason, "UNRECOGNIZED"> | "CLIENT_CLOSED";
+/** The API's reasons, as errors.proto describes them, and two of the client's own. */
+export type Reason =
+  Exclude<keyof typeof ErrorReason, "UNRECOGNIZED"> | "CLIENT_CLOSED" | "HANDOVER";
 
 /** The service's details of an error. errors.proto lists the keys for each reason. */
 export type Details = Readonly<Record<string, string | undefined>>;
@@ -60,19 +62,24 @@ export class ClosedError extends LeasedError {
   declare readonly reason: "CLIENT_CLOSED";
 }
 
+/** An operator asks the holder to stop and release. Until it has, the lease is valid. */
+export class HandoverError extends LeasedError {
+  declare readonly reason: "HANDOVER";
+  /** The label of the holder that is to be next. */
+  readonly to = this.details.to;
+}
+
+export function askedToHandOver({ to, reason }: Handover): HandoverError {
+  const message = `asked to hand over to ${JSON.stringify(to)}${reason && `: ${reason}`}`;
+  return new HandoverError("HANDOVER", message, { to, reason });
+}
+
 export function invalidField(field: string, rule: string, cause?: unknown): InvalidFieldError {
   return new InvalidFieldError("INVALID_FIELD", `${field} ${rule}`, { field, rule }, { cause });
 }
 
 export function unavailable(message: string, cause?: unknown): UnavailableError {
   return new UnavailableError("STORE_UNAVAILABLE", message, {}, { cause });
-}
-
-export function olderRelease(): LeasedError {
-  return new LeasedError(
-    "NO_GATEWAY",
-    "the instance is of a release that has no gateway: upgrade every instance, and start them with --gateway-listen",
-  );
 }
 
 /** Whether the same request may succeed if it is sent again. */

@@ -4,6 +4,7 @@ export { Client } from "./client.js";
 export {
   ClosedError,
   type Details,
+  HandoverError,
   InvalidFieldError,
   JobCompletedError,
   LeasedError,
@@ -15,7 +16,7 @@ export {
 } from "./errors.js";
 export { type Outcome, OutcomeKind } from "./gen/leased/v1/job.js";
 export { type Ban, EndReason, type LeaseState } from "./gen/leased/v1/lease.js";
-export { EventType, type WatchResponse } from "./gen/leased/v1/lease_service.js";
+export { EventType, type TenureID, type WatchResponse } from "./gen/leased/v1/lease_service.js";
 export type { LeadOptions, Status, Work } from "./lead.js";
 export type { CompleteOptions, Lease } from "./lease.js";
 export {

@@ -5,13 +5,14 @@ import { checkServerIdentity } from "node:tls";
 
 import * as grpc from "@grpc/grpc-js";
 
-import { invalidField, olderRelease, unavailable } from "./errors.js";
+import { invalidField, unavailable } from "./errors.js";
 import {
   LeaseServiceService,
   type WatchRequest,
   type WatchResponse,
 } from "./gen/leased/v1/lease_service.js";
 import { Monitor, probeMs } from "./monitor.js";
+import { olderRelease } from "./older.js";
 import type { ClientOptions } from "./options.js";
 import { fromStatus } from "./status.js";
 import { now } from "./time.js";
@@ -33,6 +34,11 @@ const redialMs = 2000;
  * it, and the certificate is still checked against the address.
  */
 const noServerName = "leased.invalid";
+
+const writePaths: readonly string[] = [
+  LeaseServiceService.fencedWrite.path,
+  LeaseServiceService.jointWrite.path,
+];
 
 const channelOptions: grpc.ChannelOptions = {
   // gRPC's own reconnect backoff grows to two minutes, far past a TTL.
@@ -97,9 +103,7 @@ export class Instance {
     signal: AbortSignal,
   ): Promise<Response> {
     signal.throwIfAborted();
-    const client = this.#connect(
-      method.path === LeaseServiceService.fencedWrite.path ? "data" : "control",
-    );
+    const client = this.#connect(writePaths.includes(method.path) ? "data" : "control");
     return new Promise((resolve, reject) => {
       const cancel = (): void => {
         reject(signal.reason as Error);
@@ -130,8 +134,7 @@ export class Instance {
           this.#monitor.remove(abandon);
           if (!error) this.#monitor.answered();
           if (!error) resolve(response as Response);
-          else if (predatesGateway(method.path, error)) reject(olderRelease());
-          else reject(fromStatus(error, this.address));
+          else reject(olderRelease(method.path, error) ?? fromStatus(error, this.address));
         },
       );
       const timer = timeoutMs < 2 ** 31 ? setTimeout(expire, timeoutMs) : undefined;
@@ -192,10 +195,6 @@ export class Instance {
     this.#connections.set(lane, { client, madeAt: now() });
     return client;
   }
-}
-
-function predatesGateway(path: string, status: grpc.StatusObject): boolean {
-  return path === LeaseServiceService.fencedUri.path && status.code === grpc.status.UNIMPLEMENTED;
 }
 
 function channelCredentials(tls: ClientOptions["tls"], host: string): grpc.ChannelCredentials {

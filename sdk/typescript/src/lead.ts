@@ -2,15 +2,21 @@
 
 import { types } from "node:util";
 
-import { acquire } from "./acquire.js";
+import { acquireJoint } from "./acquire-joint.js";
 import type { OptionNames } from "./arguments.js";
-import { invalidField, isTransient, LeasedError, LeaseLostError } from "./errors.js";
+import {
+  type HandoverError,
+  invalidField,
+  isTransient,
+  LeasedError,
+  LeaseLostError,
+} from "./errors.js";
+import type { Joint } from "./joint.js";
 import { Lease } from "./lease.js";
 import { type LeaseOptions, leaseOptions } from "./options.js";
 import { completed, isInterruption, unfinished } from "./outcome.js";
 import { choosePeriod, type Terms } from "./period.js";
 import { refreshOnRead, Scope } from "./signals.js";
-import type { Tenure } from "./tenure.js";
 import { jitter, now, sleep } from "./time.js";
 import type { Transport } from "./transport.js";
 import { warn } from "./warn.js";
@@ -28,7 +34,7 @@ const banRetryMs = 5000;
 /** "unreachable" means that no instance answers, so it is not known whether anyone leads. */
 export type Status = "standby" | "leading" | "unreachable" | "idle";
 
-/** signal aborts when the work must stop: on a loss, or when the caller's signal does. */
+/** signal aborts when the work must stop: on a loss, on a handover, or when the caller's signal does. */
 export type Work<Result> = (lease: Lease, signal: AbortSignal) => Result | Promise<Result>;
 
 export interface LeadOptions extends LeaseOptions {
@@ -60,16 +66,30 @@ export async function lead<Result>(
     throw invalidField("work", "must be a function, and not a generator");
   }
   const report = reporter(name, options.onStatus);
+  const onFailure = (error: LeasedError): void => {
+    report("unreachable", error);
+  };
   const terms = choosePeriod(options, Date.now());
   const scope = new Scope(options.signal, transport.closed);
   try {
-    for (let backoffMs = firstBackoffMs; ; backoffMs = Math.min(2 * backoffMs, longestBackoffMs)) {
-      const tenure = await stand(transport, name, terms, scope.signal, report);
+    let backoffMs = firstBackoffMs;
+    for (;;) {
+      const joint = await stand(transport, name, terms, scope.signal, report);
       const grantedAt = now();
-      const served = await serve(tenure, work, scope.signal, report);
-      if (served) return served.result;
+      let outlastOutage = false;
+      try {
+        const served = await serve(joint, work, scope.signal, report);
+        if (served) return served.result;
+        // It would otherwise queue behind its own tenure.
+        outlastOutage = (terms.waitMs ?? Infinity) === Infinity;
+      } finally {
+        const end = outlastOutage ? Infinity : now() + transport.retryForMs;
+        await joint.keepReleasing({ until: () => end, signal: scope.signal, onFailure });
+      }
       if (now() - grantedAt >= steadyTenureMs) backoffMs = firstBackoffMs;
+      if (joint.handover.aborted) continue;
       await sleep(jitter(backoffMs), scope.signal);
+      backoffMs = Math.min(2 * backoffMs, longestBackoffMs);
     }
   } finally {
     scope.close();
@@ -87,7 +107,7 @@ async function stand(
   terms: Terms,
   signal: AbortSignal,
   report: Report,
-): Promise<Tenure> {
+): Promise<Joint> {
   const said = new Set<string>();
   const onDisabled = (refusal: LeasedError): void => {
     if (!said.has(refusal.message)) warn(name, "still waiting", refusal);
@@ -100,7 +120,7 @@ async function stand(
   const waiting = { ...terms, waitMs, signal };
   for (;;) {
     try {
-      return await acquire(transport, name, waiting, { onContact, onDisabled });
+      return await acquireJoint(transport, name, waiting, { onContact, onDisabled });
     } catch (error) {
       if (signal.aborted || waitMs !== Infinity || !(error instanceof LeasedError)) throw error;
       if (["HOLDER_BANNED", "LEASE_DISABLED"].includes(error.reason)) {
@@ -117,30 +137,32 @@ async function stand(
   }
 }
 
-/** Runs the work for one tenure, then releases. It returns nothing if the tenure was lost. */
+/** Runs the work for one tenure. It returns nothing if that was lost or is to be handed over. */
 async function serve<Result>(
-  tenure: Tenure,
+  joint: Joint,
   work: Work<Result>,
   cancel: AbortSignal,
   report: Report,
 ): Promise<{ result: Result } | undefined> {
-  const lease = new Lease(tenure);
-  const scope = new Scope(tenure.signal, cancel);
-  refreshOnRead(scope.signal, () => tenure.loss());
+  const lease = new Lease(joint);
+  const scope = new Scope(joint.signal, cancel, joint.handover);
+  refreshOnRead(scope.signal, () => joint.loss());
   const reportLoss = (): void => {
-    const loss = tenure.loss();
-    if (tenure.lost) report(loss?.endReason ? "standby" : "unreachable", loss);
+    const loss = joint.loss();
+    if (joint.lost) report(loss?.endReason ? "standby" : "unreachable", loss);
   };
-  tenure.signal.addEventListener("abort", reportLoss);
+  joint.signal.addEventListener("abort", reportLoss);
+  // A shutdown goes before a handover, as it must not stand again.
+  const makesWay = (): boolean => joint.handover.aborted && !cancel.aborted;
   try {
     scope.signal.throwIfAborted();
     report("leading");
     const result = await work(lease, scope.signal);
-    const stopped = scope.signal.aborted && !tenure.jobCompleted;
-    tenure.outcome ??= stopped ? unfinished(scope.signal.reason, scope.signal) : completed;
-    if (tenure.jobCompleted) return { result };
-    if (tenure.lost) return undefined;
-    if (!tenure.grant.jobKey || !lease.held) return { result };
+    const stopped = scope.signal.aborted && !joint.main.jobCompleted;
+    joint.outcome ??= stopped ? unfinished(scope.signal.reason, scope.signal) : completed;
+    if (joint.main.jobCompleted) return { result };
+    if (joint.lost || makesWay()) return undefined;
+    if (!lease.jobKey || !lease.held) return { result };
     // Work that returns because it was told to stop has not finished its job.
     cancel.throwIfAborted();
     return await lease.release({ completeJob: true }).then(
@@ -152,17 +174,16 @@ async function serve<Result>(
       },
     );
   } catch (error) {
-    tenure.outcome ??= unfinished(error, scope.signal);
-    if (!tenure.lost) throw error;
+    joint.outcome ??= unfinished(error, scope.signal);
+    // The caller of a shutdown expects its own signal's reason, whichever came first.
+    if (error === joint.handover.reason) cancel.throwIfAborted();
+    if (!joint.lost && !makesWay()) throw error;
     if (!isInterruption(error)) {
       warn(lease.name, "the work failed after it was told to stop", error);
     }
     return undefined;
   } finally {
-    // The work's outcome matters more than this one: an unreleased lease lapses by itself.
-    await lease.release().catch((error: unknown) => {
-      warn(lease.name, "was not released, and will lapse", error);
-    });
+    if (makesWay() && !joint.lost) report("standby", joint.handover.reason as HandoverError);
     scope.close();
   }
 }

@@ -1,13 +1,9 @@
 import { checkArguments, checkFlag, checkOptions, type OptionNames } from "./arguments.js";
-import { commit } from "./commit.js";
 import { invalidField, isTransient, LeaseLostError } from "./errors.js";
-import { LeaseServiceService } from "./gen/leased/v1/lease_service.js";
+import { LeaseServiceService, type TenureID } from "./gen/leased/v1/lease_service.js";
+import type { Joint } from "./joint.js";
 import { isOperation, type Operation, type OperationResult } from "./operations.js";
 import { checkLabel, checkValue } from "./options.js";
-import { completed } from "./outcome.js";
-import type { Tenure } from "./tenure.js";
-import { clamp } from "./time.js";
-import { attemptMs } from "./transport.js";
 import { warn } from "./warn.js";
 import { write } from "./write.js";
 
@@ -18,36 +14,52 @@ export interface CompleteOptions {
 
 const completeOptions: OptionNames<CompleteOptions> = { completeJob: true };
 
-/** One tenure. It renews itself, and keeps the process alive, until it is released or lost. */
+/**
+ * One tenure or, with the option also, several that end together. It renews itself, and keeps the
+ * process alive, until it is released or lost.
+ */
 export class Lease implements AsyncDisposable {
+  /** A seat has its own, such as "export#seat-2". */
   readonly name: string;
   readonly holder: string;
   /** The key that the tenure was granted for, such as the period that oncePer chose. */
   readonly jobKey: string;
   /** The fencing token. */
   readonly generation: bigint;
+  /** The seat's number, from 1, or 0 for a plain lease. */
+  readonly seat: number;
+  /** The tenures of the names in the option also, in name order. */
+  readonly also: readonly TenureID[];
   /** Aborts, with a LeaseLostError, when the tenure ends. Reading it checks the deadline. */
   readonly signal: AbortSignal;
-  readonly #tenure: Tenure;
-  #released = false;
+  /**
+   * Aborts, with a HandoverError, when an operator asks the holder to stop and release. The lease
+   * is valid until then.
+   */
+  readonly handover: AbortSignal;
+  readonly #joint: Joint;
 
-  constructor(tenure: Tenure) {
-    this.#tenure = tenure;
-    this.name = tenure.grant.name;
-    this.holder = tenure.grant.holder;
-    this.jobKey = tenure.grant.jobKey;
-    this.generation = tenure.grant.generation;
-    this.signal = tenure.signal;
+  constructor(joint: Joint) {
+    const { grant } = joint.main;
+    this.#joint = joint;
+    this.name = grant.name;
+    this.holder = grant.holder;
+    this.jobKey = grant.jobKey;
+    this.generation = grant.generation;
+    this.seat = grant.seat;
+    this.also = joint.also;
+    this.signal = joint.signal;
+    this.handover = joint.handover;
   }
 
   /** Whether the holder may still work. Once false, it stays false. */
   get held(): boolean {
-    return !this.#tenure.loss();
+    return !this.#joint.loss();
   }
 
   /** How long the holder may work if no further renewal succeeds. */
   get timeLeftMs(): number {
-    return this.#tenure.timeLeftMs;
+    return this.#joint.timeLeftMs;
   }
 
   /**
@@ -62,7 +74,7 @@ export class Lease implements AsyncDisposable {
       throw invalidField("options", "of write is an operation: pass several as one array, [a, b]");
     }
     checkArguments("write", arguments.length, ["operations", "options"]);
-    return write(this.#tenure, [operations].flat(), this.#completes("write", options));
+    return write(this.#joint, [operations].flat(), this.#completes("write", options));
   }
 
   /**
@@ -76,10 +88,16 @@ export class Lease implements AsyncDisposable {
     checkLabel("database", database);
     this.signal.throwIfAborted();
     const request = { name: this.name, generation: this.generation, database };
+    const { main, also } = this.#joint;
+    const { fencedUri, jointUri } = LeaseServiceService;
+    const underAll = {
+      ...jointUri,
+      requestSerialize: (uri: typeof request) => jointUri.requestSerialize({ uri, also }),
+    };
     try {
-      return (await this.#tenure.transport.call(LeaseServiceService.fencedUri, request)).uri;
+      return (await main.transport.call(also.length === 0 ? fencedUri : underAll, request)).uri;
     } catch (error) {
-      if (error instanceof LeaseLostError) this.#tenure.end(error);
+      if (error instanceof LeaseLostError) main.end(error);
       throw error;
     }
   }
@@ -88,7 +106,7 @@ export class Lease implements AsyncDisposable {
   async setValue(value: string): Promise<void> {
     checkArguments("setValue", arguments.length, ["value"]);
     checkValue(value);
-    await this.#tenure.setValue(value);
+    await this.#joint.main.setValue(value);
   }
 
   /**
@@ -98,19 +116,8 @@ export class Lease implements AsyncDisposable {
    */
   async release(options: CompleteOptions = {}): Promise<void> {
     checkArguments("release", arguments.length, ["options"]);
-    const completeJob = this.#completes("release", options);
-    if (this.#released && !completeJob) return;
-    // Past its deadline the lease is about to lapse anyway.
-    const withinMs = clamp(this.timeLeftMs, 2000, 5000);
-    this.#tenure.release();
-    if (completeJob) this.#tenure.outcome ??= completed;
-    const { transport, outcome } = this.#tenure;
-    const method = LeaseServiceService.release;
-    const request = { name: this.name, generation: this.generation, completeJob, outcome };
-    if (completeJob) await commit("the job's completion", transport, method, request, attemptMs);
-    else await transport.call(method, request, withinMs);
-    this.#tenure.jobCompleted ||= completeJob;
-    this.#released = true;
+    if (this.#completes("release", options)) await this.#joint.completeJob();
+    else await this.#joint.release();
   }
 
   /** Releases. If the service cannot be reached, the lease is left to lapse. */
@@ -118,7 +125,7 @@ export class Lease implements AsyncDisposable {
     try {
       await this.release();
     } catch (error) {
-      if (!isTransient(error) && !this.#tenure.transport.closed.aborted) throw error;
+      if (!isTransient(error) && !this.#joint.main.transport.closed.aborted) throw error;
       warn(this.name, "was not released, and will lapse", error);
     }
   }
@@ -126,7 +133,7 @@ export class Lease implements AsyncDisposable {
   #completes(method: string, options: CompleteOptions): boolean {
     checkOptions(method, options, completeOptions);
     const completeJob = checkFlag("complete_job", options.completeJob);
-    if (completeJob && !this.#tenure.grant.jobKey) {
+    if (completeJob && !this.jobKey) {
       throw invalidField("complete_job", "needs a lease that was acquired with a job key");
     }
     return completeJob;

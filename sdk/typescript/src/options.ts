@@ -1,5 +1,7 @@
 // What callers may set, and the checks that spare them a round trip to learn of a mistake.
 
+import { inspect } from "node:util";
+
 import type { OptionNames } from "./arguments.js";
 import { invalidField } from "./errors.js";
 
@@ -43,6 +45,16 @@ export interface LeaseOptions {
   oncePerMs?: number;
   /** The period's IANA time zone; UTC by default. */
   timeZone?: string;
+  /**
+   * Lets up to this many hold the name at once, each with a seat that is a lease of its own: from 1
+   * to 1,000. Every caller must give the same number. Not with a job key, a period or also.
+   */
+  seats?: number;
+  /**
+   * Up to 15 other leases to hold together with the main one. Losing one ends the handle, and its
+   * writes are fenced by all. The job key and value are the main one's.
+   */
+  also?: readonly string[];
 }
 
 export interface AcquireOptions extends LeaseOptions {
@@ -68,6 +80,8 @@ export const leaseOptions: OptionNames<LeaseOptions> = {
   oncePer: true,
   oncePerMs: true,
   timeZone: true,
+  seats: true,
+  also: true,
 };
 export const acquireOptions: OptionNames<AcquireOptions> = {
   ...leaseOptions,
@@ -76,6 +90,10 @@ export const acquireOptions: OptionNames<AcquireOptions> = {
 };
 
 export const defaultTtlMs = 30_000;
+const maxSeats = 1000;
+const maxAlso = 15;
+/** Leaves room for the longest seat's "#seat-1000". */
+const maxNameWithSeats = 246;
 
 export function checkAcquire(name: string, options: AcquireOptions): void {
   checkName(name);
@@ -87,6 +105,39 @@ export function checkAcquire(name: string, options: AcquireOptions): void {
   checkRange("guard", options.guardMs ?? 1, 1, ttlMs / 2);
   checkRange("lock_delay", options.lockDelayMs ?? 0, 0, 60_000);
   checkRange("wait", options.waitMs ?? 0, 0, Infinity);
+  if (options.also !== undefined) checkAlso(name, options.also);
+  if (options.seats !== undefined) checkSeats(name, options.seats, options);
+}
+
+function checkAlso(name: string, also: unknown): void {
+  if (!Array.isArray(also))
+    throw invalidField("also", `must be an array of names, not ${inspect(also)}`);
+  if (also.length > maxAlso) {
+    throw invalidField("also", `must have at most ${maxAlso} names, not ${also.length}`);
+  }
+  const seen = new Set([name]);
+  for (const other of also as unknown[]) {
+    if (typeof other !== "string" || other === "") {
+      throw invalidField("also", `must have only names, not ${inspect(other)}`);
+    }
+    checkLabel("also", other);
+    if (seen.has(other)) throw invalidField("also", `repeats the name ${JSON.stringify(other)}`);
+    seen.add(other);
+  }
+}
+
+/** A period has become a job key by now. */
+function checkSeats(name: string, seats: number, { jobKey, also }: AcquireOptions): void {
+  if (!Number.isInteger(seats) || seats < 1 || seats > maxSeats) {
+    throw invalidField(
+      "seats",
+      `must be a whole number from 1 to ${maxSeats}, not ${inspect(seats)}`,
+    );
+  }
+  if (seats === 1) return;
+  if (jobKey) throw invalidField("seats", "cannot be combined with jobKey, oncePer or oncePerMs");
+  if (also?.length) throw invalidField("seats", "cannot be combined with also");
+  checkText("name", name, maxNameWithSeats);
 }
 
 export function checkName(name: string): void {

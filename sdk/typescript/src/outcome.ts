@@ -2,7 +2,7 @@
 
 import { inspect } from "node:util";
 
-import { LeaseLostError } from "./errors.js";
+import { HandoverError, LeaseLostError } from "./errors.js";
 import { type Outcome, OutcomeKind } from "./gen/leased/v1/job.js";
 
 const maxErrorBytes = 1024;
@@ -23,7 +23,11 @@ export function unfinished(error: unknown, stop: AbortSignal): Outcome {
 
 /** Whether the error only says that the work was told to stop. */
 export function isInterruption(error: unknown): boolean {
-  return error instanceof LeaseLostError || isNamed(error, "AbortError");
+  return (
+    error instanceof LeaseLostError ||
+    error instanceof HandoverError ||
+    isNamed(error, "AbortError")
+  );
 }
 
 function isNamed(error: unknown, name: string): boolean {

@@ -1,7 +1,6 @@
 // The clock of one tenure: its renewals, its deadline and its end.
 
-import { LeaseLostError } from "./errors.js";
-import type { Outcome } from "./gen/leased/v1/job.js";
+import { askedToHandOver, LeaseLostError } from "./errors.js";
 import type { Lease as Grant } from "./gen/leased/v1/lease.js";
 import { renew, type Renewal } from "./renewal.js";
 import { refreshOnRead, Scope } from "./signals.js";
@@ -11,9 +10,8 @@ import type { Transport } from "./transport.js";
 export class Tenure {
   /** Whether a write or a release has completed the job key. */
   jobCompleted = false;
-  /** How the work ended, for the release to report. */
-  outcome: Outcome | undefined;
   readonly #ended = new Scope();
+  readonly #handover = new Scope();
   #loss: LeaseLostError | undefined;
   #letGo = false;
   #deadline = -Infinity;
@@ -36,6 +34,11 @@ export class Tenure {
   /** Aborts, with a LeaseLostError, when the tenure ends. */
   get signal(): AbortSignal {
     return this.#ended.signal;
+  }
+
+  /** Aborts, with a HandoverError, when a reply says that an operator wants the lease back. */
+  get handover(): AbortSignal {
+    return this.#handover.signal;
   }
 
   get timeLeftMs(): number {
@@ -150,5 +153,6 @@ export class Tenure {
       this.guardMs === undefined ? toMs(grant.validFor) : toMs(grant.ttl) - this.guardMs;
     this.#deadline = Math.max(this.#deadline, sentAt + validFor);
     this.#renewAt = sentAt + jitter(toMs(grant.renewAfter));
+    if (grant.handover) this.#handover.abort(askedToHandOver(grant.handover));
   }
 }

@@ -109,7 +109,7 @@ export class Transport {
     withinMs = this.retryForMs,
   ): Promise<Response> {
     const end = now() + withinMs;
-    const timeoutMs = clamp(withinMs / 2, 1000, attemptMs);
+    const timeoutMs = attemptWithin(withinMs);
     return this.retry(request.name, { until: () => end }, (instance, signal) =>
       instance.call(method, request, timeoutMs, signal),
     );
@@ -119,6 +119,11 @@ export class Transport {
     this.#open.abort(new ClosedError("CLIENT_CLOSED", "the client is closed"));
     for (const instance of this.#instances) instance.close();
   }
+}
+
+/** How long one attempt may take, if a call is to have two within that time. */
+export function attemptWithin(withinMs: number): number {
+  return clamp(withinMs / 2, 1000, attemptMs);
 }
 
 /** FNV-1a, then mixed. Every client has this hash, so that a lease's calls meet in one place. */

@@ -72,6 +72,9 @@ export class Service {
   readonly write = new Script<api.FencedWriteRequest>();
   readonly health = new Script<Buffer>();
   readonly watches: grpc.ServerWritableStream<api.WatchRequest, api.WatchResponse>[] = [];
+  /** The name whose renewals ask for a handover. */
+  handoverOf: string | undefined;
+  readonly #grants = new Map<string, Grant>();
   #grant = Grant.fromPartial({ generation: bigGeneration - 1n });
 
   /** Each call adds an instance; all of them share this object's scripts. */
@@ -87,9 +90,13 @@ export class Service {
           renewAfter: toDuration(toMs(request.ttl) / 6),
           validFor: toDuration(toMs(request.ttl) * 0.9),
         });
+        this.#grants.set(request.name, this.#grant);
         return { lease: this.#grant };
       }),
-      renew: this.renew.handler(() => ({ lease: this.#grant })),
+      renew: this.renew.handler(({ name }) => {
+        const handover = name === this.handoverOf ? { to: "next" } : undefined;
+        return { lease: Grant.fromPartial({ ...this.#grants.get(name), handover }) };
+      }),
       release: this.release.handler(() => ({})),
       fencedWrite: this.write.handler(() =>
         api.FencedWriteResponse.fromPartial({ results: [{ inserted: 1n }] }),

@@ -46,6 +46,29 @@ export interface RevokeResponse {
   revoked: PastTenure | undefined;
 }
 
+/** HandoverRequest names a lease and its next holder. */
+export interface HandoverRequest {
+  name: string;
+  /** Required. A waiter's holder label. Of several with it, the first in the queue is chosen. */
+  to: string;
+  /**
+   * How long the holder has to release, counted from when its next renewal is due.
+   * At most 1 hour; 30 s if unset.
+   */
+  grace:
+    | Duration
+    | undefined;
+  /** Recorded in the history. */
+  reason: string;
+  /** If not zero, only this generation is asked to stop. That makes the call safe to repeat. */
+  generation: bigint;
+}
+
+/** HandoverResponse holds the state afterwards. */
+export interface HandoverResponse {
+  state: LeaseState | undefined;
+}
+
 /** DisableRequest names the lease to disable. */
 export interface DisableRequest {
   name: string;
@@ -270,6 +293,173 @@ export const RevokeResponse: MessageFns<RevokeResponse> = {
     const message = createBaseRevokeResponse();
     message.revoked = (object.revoked !== undefined && object.revoked !== null)
       ? PastTenure.fromPartial(object.revoked)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseHandoverRequest(): HandoverRequest {
+  return { name: "", to: "", grace: undefined, reason: "", generation: 0n };
+}
+
+export const HandoverRequest: MessageFns<HandoverRequest> = {
+  encode(message: HandoverRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.to !== "") {
+      writer.uint32(18).string(message.to);
+    }
+    if (message.grace !== undefined) {
+      Duration.encode(message.grace, writer.uint32(26).fork()).join();
+    }
+    if (message.reason !== "") {
+      writer.uint32(34).string(message.reason);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(40).int64(message.generation);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HandoverRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHandoverRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.to = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.grace = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<HandoverRequest>, I>>(base?: I): HandoverRequest {
+    return HandoverRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<HandoverRequest>, I>>(object: I): HandoverRequest {
+    const message = createBaseHandoverRequest();
+    message.name = object.name ?? "";
+    message.to = object.to ?? "";
+    message.grace = (object.grace !== undefined && object.grace !== null)
+      ? Duration.fromPartial(object.grace)
+      : undefined;
+    message.reason = object.reason ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    return message;
+  },
+};
+
+function createBaseHandoverResponse(): HandoverResponse {
+  return { state: undefined };
+}
+
+export const HandoverResponse: MessageFns<HandoverResponse> = {
+  encode(message: HandoverResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.state !== undefined) {
+      LeaseState.encode(message.state, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HandoverResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHandoverResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.state = LeaseState.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<HandoverResponse>, I>>(base?: I): HandoverResponse {
+    return HandoverResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<HandoverResponse>, I>>(object: I): HandoverResponse {
+    const message = createBaseHandoverResponse();
+    message.state = (object.state !== undefined && object.state !== null)
+      ? LeaseState.fromPartial(object.state)
       : undefined;
     return message;
   },
@@ -924,6 +1114,21 @@ export const AdminServiceService = {
     responseSerialize: (value: RevokeResponse): Buffer => Buffer.from(RevokeResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): RevokeResponse => RevokeResponse.decode(value),
   },
+  /**
+   * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+   * revokes a holder that has not released within the grace. It returns once the request is
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   */
+  handover: {
+    path: "/leased.v1.AdminService/Handover" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: HandoverRequest): Buffer => Buffer.from(HandoverRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): HandoverRequest => HandoverRequest.decode(value),
+    responseSerialize: (value: HandoverResponse): Buffer => Buffer.from(HandoverResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): HandoverResponse => HandoverResponse.decode(value),
+  },
   /** Disable stops grants of a name, used or not. The current tenure goes on. */
   disable: {
     path: "/leased.v1.AdminService/Disable" as const,
@@ -993,6 +1198,13 @@ export interface AdminServiceServer extends UntypedServiceImplementation {
    * generation is given and is not current.
    */
   revoke: handleUnaryCall<RevokeRequest, RevokeResponse>;
+  /**
+   * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+   * revokes a holder that has not released within the grace. It returns once the request is
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   */
+  handover: handleUnaryCall<HandoverRequest, HandoverResponse>;
   /** Disable stops grants of a name, used or not. The current tenure goes on. */
   disable: handleUnaryCall<DisableRequest, DisableResponse>;
   /** Enable allows grants of a name again, and lifts its bans. */
@@ -1035,6 +1247,27 @@ export interface AdminServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: RevokeResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
+   * revokes a holder that has not released within the grace. It returns once the request is
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
+   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   */
+  handover(
+    request: HandoverRequest,
+    callback: (error: ServiceError | null, response: HandoverResponse) => void,
+  ): ClientUnaryCall;
+  handover(
+    request: HandoverRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: HandoverResponse) => void,
+  ): ClientUnaryCall;
+  handover(
+    request: HandoverRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: HandoverResponse) => void,
   ): ClientUnaryCall;
   /** Disable stops grants of a name, used or not. The current tenure goes on. */
   disable(

@@ -27,7 +27,7 @@ export enum ErrorReason {
   LEASE_LOST = "ERROR_REASON_LEASE_LOST",
   /**
    * STALE_GENERATION - FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
-   * generation, highest_generation, end_reason.
+   * generation, highest_generation, end_reason and, for a JointWrite, name.
    */
   STALE_GENERATION = "ERROR_REASON_STALE_GENERATION",
   /** LEASE_DISABLED - FAILED_PRECONDITION. An operator stopped grants of the name. reason. */
@@ -95,6 +95,13 @@ export enum ErrorReason {
    * tries, retry_after_ms.
    */
   SLOT_BACKOFF = "ERROR_REASON_SLOT_BACKOFF",
+  /**
+   * SEATS_DIFFER - FAILED_PRECONDITION. The name is in use with another number of seats; a plain lease has 1.
+   * seats, the number in force.
+   */
+  SEATS_DIFFER = "ERROR_REASON_SEATS_DIFFER",
+  /** NO_SUCH_WAITER - FAILED_PRECONDITION. No waiter with that holder label is in the queue; nothing was changed. holder. */
+  NO_SUCH_WAITER = "ERROR_REASON_NO_SUCH_WAITER",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -172,6 +179,12 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 23:
     case "ERROR_REASON_SLOT_BACKOFF":
       return ErrorReason.SLOT_BACKOFF;
+    case 24:
+    case "ERROR_REASON_SEATS_DIFFER":
+      return ErrorReason.SEATS_DIFFER;
+    case 25:
+    case "ERROR_REASON_NO_SUCH_WAITER":
+      return ErrorReason.NO_SUCH_WAITER;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -229,6 +242,10 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 22;
     case ErrorReason.SLOT_BACKOFF:
       return 23;
+    case ErrorReason.SEATS_DIFFER:
+      return 24;
+    case ErrorReason.NO_SUCH_WAITER:
+      return 25;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

@@ -117,6 +117,7 @@ export enum ActionKind {
   BAN = "ACTION_KIND_BAN",
   FORGET_JOB = "ACTION_KIND_FORGET_JOB",
   RETIRE_JOB = "ACTION_KIND_RETIRE_JOB",
+  HANDOVER = "ACTION_KIND_HANDOVER",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -140,6 +141,9 @@ export function actionKindFromJSON(object: any): ActionKind {
     case 5:
     case "ACTION_KIND_RETIRE_JOB":
       return ActionKind.RETIRE_JOB;
+    case 6:
+    case "ACTION_KIND_HANDOVER":
+      return ActionKind.HANDOVER;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -161,6 +165,8 @@ export function actionKindToNumber(object: ActionKind): number {
       return 4;
     case ActionKind.RETIRE_JOB:
       return 5;
+    case ActionKind.HANDOVER:
+      return 6;
     case ActionKind.UNRECOGNIZED:
     default:
       return -1;
@@ -216,6 +222,28 @@ export interface Lease {
     | undefined;
   /** Which try of that slot this is, from 1, over all hosts. */
   tryNumber: number;
+  /** The seat's number, from 1, if AcquireSeat granted it. Its name is then NAME#seat-NUMBER. */
+  seat: number;
+  /** Set while an operator asks the holder to stop and release. It can write until it has. */
+  handover: Handover | undefined;
+}
+
+/**
+ * Handover is an operator's request that a tenure make way for a chosen waiter. The holder
+ * learns of it from its next Renew.
+ */
+export interface Handover {
+  /** The waiter's holder label. */
+  to: string;
+  /**
+   * How long the holder has to release before it is revoked, counted from when its next
+   * renewal was due.
+   */
+  grace: Duration | undefined;
+  reason: string;
+  /** The principal that asked or, without authentication, its address. */
+  actor: string;
+  requestedAt: Date | undefined;
 }
 
 /** PastTenure is a tenure that has ended. */
@@ -315,7 +343,7 @@ export interface Action {
    * and before any later one.
    */
   generation: bigint;
-  /** For BAN: who was banned, and until when. */
+  /** For BAN: who was banned, and until when. For HANDOVER: who was to be next. */
   holder: string;
   until:
     | Date
@@ -353,7 +381,19 @@ export interface LeaseState {
   /** What time_left is counting while nobody holds the lease. Not set by Watch. */
   delay: Delay;
   /** The name's scheduled job, if it has one. Not set by Watch. */
-  job: Job | undefined;
+  job:
+    | Job
+    | undefined;
+  /**
+   * The number of seats in force, or zero for a plain lease. A name with seats has their
+   * queue, and no tenure of its own.
+   */
+  seats: number;
+  /**
+   * Those of its seats that are held, delayed, disabled or have a ban, in order and without
+   * their values. Set by Get only: List and Watch give each seat under its own name.
+   */
+  seatStates: LeaseState[];
 }
 
 function createBaseLease(): Lease {
@@ -372,6 +412,8 @@ function createBaseLease(): Lease {
     jobKey: "",
     slot: undefined,
     tryNumber: 0,
+    seat: 0,
+    handover: undefined,
   };
 }
 
@@ -421,6 +463,12 @@ export const Lease: MessageFns<Lease> = {
     }
     if (message.tryNumber !== 0) {
       writer.uint32(112).int32(message.tryNumber);
+    }
+    if (message.seat !== 0) {
+      writer.uint32(120).int32(message.seat);
+    }
+    if (message.handover !== undefined) {
+      Handover.encode(message.handover, writer.uint32(130).fork()).join();
     }
     return writer;
   },
@@ -550,6 +598,22 @@ export const Lease: MessageFns<Lease> = {
             message.tryNumber = reader.int32();
             continue;
           }
+          case 15: {
+            if (tag !== 120) {
+              break;
+            }
+
+            message.seat = reader.int32();
+            continue;
+          }
+          case 16: {
+            if (tag !== 130) {
+              break;
+            }
+
+            message.handover = Handover.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -589,6 +653,115 @@ export const Lease: MessageFns<Lease> = {
     message.jobKey = object.jobKey ?? "";
     message.slot = (object.slot !== undefined && object.slot !== null) ? Slot.fromPartial(object.slot) : undefined;
     message.tryNumber = object.tryNumber ?? 0;
+    message.seat = object.seat ?? 0;
+    message.handover = (object.handover !== undefined && object.handover !== null)
+      ? Handover.fromPartial(object.handover)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseHandover(): Handover {
+  return { to: "", grace: undefined, reason: "", actor: "", requestedAt: undefined };
+}
+
+export const Handover: MessageFns<Handover> = {
+  encode(message: Handover, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.to !== "") {
+      writer.uint32(10).string(message.to);
+    }
+    if (message.grace !== undefined) {
+      Duration.encode(message.grace, writer.uint32(18).fork()).join();
+    }
+    if (message.reason !== "") {
+      writer.uint32(26).string(message.reason);
+    }
+    if (message.actor !== "") {
+      writer.uint32(34).string(message.actor);
+    }
+    if (message.requestedAt !== undefined) {
+      Timestamp.encode(toTimestamp(message.requestedAt), writer.uint32(42).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Handover {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHandover();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.to = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.grace = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.reason = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.actor = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.requestedAt = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<Handover>, I>>(base?: I): Handover {
+    return Handover.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<Handover>, I>>(object: I): Handover {
+    const message = createBaseHandover();
+    message.to = object.to ?? "";
+    message.grace = (object.grace !== undefined && object.grace !== null)
+      ? Duration.fromPartial(object.grace)
+      : undefined;
+    message.reason = object.reason ?? "";
+    message.actor = object.actor ?? "";
+    message.requestedAt = object.requestedAt ?? undefined;
     return message;
   },
 };
@@ -1208,6 +1381,8 @@ function createBaseLeaseState(): LeaseState {
     bans: [],
     delay: Delay.UNSPECIFIED,
     job: undefined,
+    seats: 0,
+    seatStates: [],
   };
 }
 
@@ -1242,6 +1417,12 @@ export const LeaseState: MessageFns<LeaseState> = {
     }
     if (message.job !== undefined) {
       Job.encode(message.job, writer.uint32(82).fork()).join();
+    }
+    if (message.seats !== 0) {
+      writer.uint32(88).int32(message.seats);
+    }
+    for (const v of message.seatStates) {
+      LeaseState.encode(v!, writer.uint32(98).fork()).join();
     }
     return writer;
   },
@@ -1339,6 +1520,22 @@ export const LeaseState: MessageFns<LeaseState> = {
             message.job = Job.decode(reader, reader.uint32());
             continue;
           }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.seats = reader.int32();
+            continue;
+          }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.seatStates.push(LeaseState.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1370,6 +1567,8 @@ export const LeaseState: MessageFns<LeaseState> = {
     message.bans = object.bans?.map((e) => Ban.fromPartial(e)) || [];
     message.delay = object.delay ?? Delay.UNSPECIFIED;
     message.job = (object.job !== undefined && object.job !== null) ? Job.fromPartial(object.job) : undefined;
+    message.seats = object.seats ?? 0;
+    message.seatStates = object.seatStates?.map((e) => LeaseState.fromPartial(e)) || [];
     return message;
   },
 };

@@ -254,6 +254,27 @@ export interface AcquireSlotResponse {
   lease: Lease | undefined;
 }
 
+/** AcquireSeatRequest asks for a tenure of any one of a name's seats. */
+export interface AcquireSeatRequest {
+  /**
+   * It can have no job_key, slot or nonce, and its name is at most 246 bytes, which leaves
+   * room for a seat's. Errors name its fields without a prefix.
+   */
+  acquire:
+    | AcquireRequest
+    | undefined;
+  /**
+   * From 2 to 1,000. A name with one seat is a plain lease: use Acquire. The number can change
+   * while no seat is taken and nobody waits.
+   */
+  seats: number;
+}
+
+/** AcquireSeatResponse holds the granted tenure. */
+export interface AcquireSeatResponse {
+  lease: Lease | undefined;
+}
+
 /** RenewRequest names the tenure to renew. */
 export interface RenewRequest {
   name: string;
@@ -340,6 +361,43 @@ export interface FencedWriteRequest {
 export interface FencedWriteResponse {
   /** One for each operation, in order. */
   results: OperationResult[];
+}
+
+/** TenureID identifies a tenure. */
+export interface TenureID {
+  name: string;
+  generation: bigint;
+}
+
+/** JointWriteRequest is one atomic write under several tenures. */
+export interface JointWriteRequest {
+  /** Its request_id and complete_job belong to its own name. Errors name its fields without a prefix. */
+  write:
+    | FencedWriteRequest
+    | undefined;
+  /** From 1 to 15 tenures of other names, in any order. */
+  also: TenureID[];
+}
+
+/** JointWriteResponse means that the write is majority-committed. */
+export interface JointWriteResponse {
+  /** One for each operation, in order. */
+  results: OperationResult[];
+}
+
+/** JointURIRequest names several current tenures. */
+export interface JointURIRequest {
+  /** Errors name its fields without a prefix. */
+  uri:
+    | FencedURIRequest
+    | undefined;
+  /** From 1 to 15 tenures of other names, in any order. */
+  also: TenureID[];
+}
+
+/** JointURIResponse is a secret for as long as all the tenures last. */
+export interface JointURIResponse {
+  uri: string;
 }
 
 /** FencedURIRequest names a current tenure. */
@@ -782,6 +840,130 @@ export const AcquireSlotResponse: MessageFns<AcquireSlotResponse> = {
   },
   fromPartial<I extends Exact<DeepPartial<AcquireSlotResponse>, I>>(object: I): AcquireSlotResponse {
     const message = createBaseAcquireSlotResponse();
+    message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
+    return message;
+  },
+};
+
+function createBaseAcquireSeatRequest(): AcquireSeatRequest {
+  return { acquire: undefined, seats: 0 };
+}
+
+export const AcquireSeatRequest: MessageFns<AcquireSeatRequest> = {
+  encode(message: AcquireSeatRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.acquire !== undefined) {
+      AcquireRequest.encode(message.acquire, writer.uint32(10).fork()).join();
+    }
+    if (message.seats !== 0) {
+      writer.uint32(16).int32(message.seats);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireSeatRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireSeatRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.acquire = AcquireRequest.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.seats = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireSeatRequest>, I>>(base?: I): AcquireSeatRequest {
+    return AcquireSeatRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireSeatRequest>, I>>(object: I): AcquireSeatRequest {
+    const message = createBaseAcquireSeatRequest();
+    message.acquire = (object.acquire !== undefined && object.acquire !== null)
+      ? AcquireRequest.fromPartial(object.acquire)
+      : undefined;
+    message.seats = object.seats ?? 0;
+    return message;
+  },
+};
+
+function createBaseAcquireSeatResponse(): AcquireSeatResponse {
+  return { lease: undefined };
+}
+
+export const AcquireSeatResponse: MessageFns<AcquireSeatResponse> = {
+  encode(message: AcquireSeatResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.lease !== undefined) {
+      Lease.encode(message.lease, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireSeatResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireSeatResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lease = Lease.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireSeatResponse>, I>>(base?: I): AcquireSeatResponse {
+    return AcquireSeatResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireSeatResponse>, I>>(object: I): AcquireSeatResponse {
+    const message = createBaseAcquireSeatResponse();
     message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
     return message;
   },
@@ -1410,6 +1592,326 @@ export const FencedWriteResponse: MessageFns<FencedWriteResponse> = {
   fromPartial<I extends Exact<DeepPartial<FencedWriteResponse>, I>>(object: I): FencedWriteResponse {
     const message = createBaseFencedWriteResponse();
     message.results = object.results?.map((e) => OperationResult.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseTenureID(): TenureID {
+  return { name: "", generation: 0n };
+}
+
+export const TenureID: MessageFns<TenureID> = {
+  encode(message: TenureID, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(16).int64(message.generation);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): TenureID {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseTenureID();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<TenureID>, I>>(base?: I): TenureID {
+    return TenureID.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<TenureID>, I>>(object: I): TenureID {
+    const message = createBaseTenureID();
+    message.name = object.name ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    return message;
+  },
+};
+
+function createBaseJointWriteRequest(): JointWriteRequest {
+  return { write: undefined, also: [] };
+}
+
+export const JointWriteRequest: MessageFns<JointWriteRequest> = {
+  encode(message: JointWriteRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.write !== undefined) {
+      FencedWriteRequest.encode(message.write, writer.uint32(10).fork()).join();
+    }
+    for (const v of message.also) {
+      TenureID.encode(v!, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JointWriteRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJointWriteRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.write = FencedWriteRequest.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.also.push(TenureID.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<JointWriteRequest>, I>>(base?: I): JointWriteRequest {
+    return JointWriteRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<JointWriteRequest>, I>>(object: I): JointWriteRequest {
+    const message = createBaseJointWriteRequest();
+    message.write = (object.write !== undefined && object.write !== null)
+      ? FencedWriteRequest.fromPartial(object.write)
+      : undefined;
+    message.also = object.also?.map((e) => TenureID.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseJointWriteResponse(): JointWriteResponse {
+  return { results: [] };
+}
+
+export const JointWriteResponse: MessageFns<JointWriteResponse> = {
+  encode(message: JointWriteResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.results) {
+      OperationResult.encode(v!, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JointWriteResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJointWriteResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.results.push(OperationResult.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<JointWriteResponse>, I>>(base?: I): JointWriteResponse {
+    return JointWriteResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<JointWriteResponse>, I>>(object: I): JointWriteResponse {
+    const message = createBaseJointWriteResponse();
+    message.results = object.results?.map((e) => OperationResult.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseJointURIRequest(): JointURIRequest {
+  return { uri: undefined, also: [] };
+}
+
+export const JointURIRequest: MessageFns<JointURIRequest> = {
+  encode(message: JointURIRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uri !== undefined) {
+      FencedURIRequest.encode(message.uri, writer.uint32(10).fork()).join();
+    }
+    for (const v of message.also) {
+      TenureID.encode(v!, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JointURIRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJointURIRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uri = FencedURIRequest.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.also.push(TenureID.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<JointURIRequest>, I>>(base?: I): JointURIRequest {
+    return JointURIRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<JointURIRequest>, I>>(object: I): JointURIRequest {
+    const message = createBaseJointURIRequest();
+    message.uri = (object.uri !== undefined && object.uri !== null)
+      ? FencedURIRequest.fromPartial(object.uri)
+      : undefined;
+    message.also = object.also?.map((e) => TenureID.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseJointURIResponse(): JointURIResponse {
+  return { uri: "" };
+}
+
+export const JointURIResponse: MessageFns<JointURIResponse> = {
+  encode(message: JointURIResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uri !== "") {
+      writer.uint32(10).string(message.uri);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): JointURIResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseJointURIResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uri = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<JointURIResponse>, I>>(base?: I): JointURIResponse {
+    return JointURIResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<JointURIResponse>, I>>(object: I): JointURIResponse {
+    const message = createBaseJointURIResponse();
+    message.uri = object.uri ?? "";
     return message;
   },
 };
@@ -2280,8 +2782,8 @@ export const LeaseServiceService = {
   /**
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-   * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+   * HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+   * tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire: {
     path: "/leased.v1.LeaseService/Acquire" as const,
@@ -2306,6 +2808,22 @@ export const LeaseServiceService = {
     requestDeserialize: (value: Buffer): AcquireSlotRequest => AcquireSlotRequest.decode(value),
     responseSerialize: (value: AcquireSlotResponse): Buffer => Buffer.from(AcquireSlotResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): AcquireSlotResponse => AcquireSlotResponse.decode(value),
+  },
+  /**
+   * AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+   * queue. The lease that it returns has the seat's own name, which every later call uses.
+   * It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+   * the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+   * has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSeat: {
+    path: "/leased.v1.LeaseService/AcquireSeat" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: AcquireSeatRequest): Buffer => Buffer.from(AcquireSeatRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): AcquireSeatRequest => AcquireSeatRequest.decode(value),
+    responseSerialize: (value: AcquireSeatResponse): Buffer => Buffer.from(AcquireSeatResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): AcquireSeatResponse => AcquireSeatResponse.decode(value),
   },
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -2362,6 +2880,21 @@ export const LeaseServiceService = {
     responseDeserialize: (value: Buffer): FencedWriteResponse => FencedWriteResponse.decode(value),
   },
   /**
+   * JointWrite is FencedWrite under several tenures: it commits only while all are current.
+   * Needs write on each. An operation needs the write policy of any one of them. A
+   * STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+   * UNIMPLEMENTED; never fall back to FencedWrite.
+   */
+  jointWrite: {
+    path: "/leased.v1.LeaseService/JointWrite" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: JointWriteRequest): Buffer => Buffer.from(JointWriteRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): JointWriteRequest => JointWriteRequest.decode(value),
+    responseSerialize: (value: JointWriteResponse): Buffer => Buffer.from(JointWriteResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): JointWriteResponse => JointWriteResponse.decode(value),
+  },
+  /**
    * FencedURI returns a MongoDB connection string through which any driver's writes
    * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
    */
@@ -2373,6 +2906,16 @@ export const LeaseServiceService = {
     requestDeserialize: (value: Buffer): FencedURIRequest => FencedURIRequest.decode(value),
     responseSerialize: (value: FencedURIResponse): Buffer => Buffer.from(FencedURIResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): FencedURIResponse => FencedURIResponse.decode(value),
+  },
+  /** JointURI is FencedURI under several tenures, with JointWrite's rules. */
+  jointUri: {
+    path: "/leased.v1.LeaseService/JointURI" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: JointURIRequest): Buffer => Buffer.from(JointURIRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): JointURIRequest => JointURIRequest.decode(value),
+    responseSerialize: (value: JointURIResponse): Buffer => Buffer.from(JointURIResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): JointURIResponse => JointURIResponse.decode(value),
   },
   /**
    * Check says, linearizably, whether a tenure is current: for resources other
@@ -2436,8 +2979,8 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
   /**
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-   * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+   * HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+   * tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire: handleUnaryCall<AcquireRequest, AcquireResponse>;
   /**
@@ -2447,6 +2990,14 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    * `leased upgrade` has run. Report either to the user; never fall back to Acquire.
    */
   acquireSlot: handleUnaryCall<AcquireSlotRequest, AcquireSlotResponse>;
+  /**
+   * AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+   * queue. The lease that it returns has the seat's own name, which every later call uses.
+   * It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+   * the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+   * has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSeat: handleUnaryCall<AcquireSeatRequest, AcquireSeatResponse>;
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
    * committed, and then fails with LEASE_LOST. Needs hold.
@@ -2470,10 +3021,19 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    */
   fencedWrite: handleUnaryCall<FencedWriteRequest, FencedWriteResponse>;
   /**
+   * JointWrite is FencedWrite under several tenures: it commits only while all are current.
+   * Needs write on each. An operation needs the write policy of any one of them. A
+   * STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+   * UNIMPLEMENTED; never fall back to FencedWrite.
+   */
+  jointWrite: handleUnaryCall<JointWriteRequest, JointWriteResponse>;
+  /**
    * FencedURI returns a MongoDB connection string through which any driver's writes
    * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
    */
   fencedUri: handleUnaryCall<FencedURIRequest, FencedURIResponse>;
+  /** JointURI is FencedURI under several tenures, with JointWrite's rules. */
+  jointUri: handleUnaryCall<JointURIRequest, JointURIResponse>;
   /**
    * Check says, linearizably, whether a tenure is current: for resources other
    * than MongoDB. Needs read.
@@ -2496,8 +3056,8 @@ export interface LeaseServiceClient extends Client {
   /**
    * Acquire starts a tenure, at once or after waiting in a first-come queue.
    * Needs the permission hold. Fails with LEASE_HELD, LEASE_DISABLED,
-   * HOLDER_BANNED, JOB_COMPLETED, REQUEST_ID_REUSED or, on a replay whose tenure
-   * has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
+   * HOLDER_BANNED, JOB_COMPLETED, SEATS_DIFFER, REQUEST_ID_REUSED or, on a replay whose
+   * tenure has ended, LEASE_LOST. With a slot it can also fail as Slot describes.
    */
   acquire(
     request: AcquireRequest,
@@ -2534,6 +3094,28 @@ export interface LeaseServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: AcquireSlotResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * AcquireSeat is Acquire for one of several seats: ordinary leases that share the name's
+   * queue. The lease that it returns has the seat's own name, which every later call uses.
+   * It fails with SEATS_DIFFER if another number is in force. An older instance answers with
+   * the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
+   * has run. Report either to the user; never fall back to Acquire.
+   */
+  acquireSeat(
+    request: AcquireSeatRequest,
+    callback: (error: ServiceError | null, response: AcquireSeatResponse) => void,
+  ): ClientUnaryCall;
+  acquireSeat(
+    request: AcquireSeatRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: AcquireSeatResponse) => void,
+  ): ClientUnaryCall;
+  acquireSeat(
+    request: AcquireSeatRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: AcquireSeatResponse) => void,
   ): ClientUnaryCall;
   /**
    * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
@@ -2605,6 +3187,27 @@ export interface LeaseServiceClient extends Client {
     callback: (error: ServiceError | null, response: FencedWriteResponse) => void,
   ): ClientUnaryCall;
   /**
+   * JointWrite is FencedWrite under several tenures: it commits only while all are current.
+   * Needs write on each. An operation needs the write policy of any one of them. A
+   * STALE_GENERATION gives the name at fault. An older instance answers with the gRPC code
+   * UNIMPLEMENTED; never fall back to FencedWrite.
+   */
+  jointWrite(
+    request: JointWriteRequest,
+    callback: (error: ServiceError | null, response: JointWriteResponse) => void,
+  ): ClientUnaryCall;
+  jointWrite(
+    request: JointWriteRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: JointWriteResponse) => void,
+  ): ClientUnaryCall;
+  jointWrite(
+    request: JointWriteRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: JointWriteResponse) => void,
+  ): ClientUnaryCall;
+  /**
    * FencedURI returns a MongoDB connection string through which any driver's writes
    * are fenced by the tenure. Needs write. Fails with LEASE_LOST, NO_GATEWAY or UPGRADE_NEEDED.
    */
@@ -2622,6 +3225,22 @@ export interface LeaseServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: FencedURIResponse) => void,
+  ): ClientUnaryCall;
+  /** JointURI is FencedURI under several tenures, with JointWrite's rules. */
+  jointUri(
+    request: JointURIRequest,
+    callback: (error: ServiceError | null, response: JointURIResponse) => void,
+  ): ClientUnaryCall;
+  jointUri(
+    request: JointURIRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: JointURIResponse) => void,
+  ): ClientUnaryCall;
+  jointUri(
+    request: JointURIRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: JointURIResponse) => void,
   ): ClientUnaryCall;
   /**
    * Check says, linearizably, whether a tenure is current: for resources other
