@@ -1,14 +1,14 @@
 // The tenures behind one handle, which end together. A plain lease has only the main one.
 
 import { commit } from "./commit.js";
-import { isTransient, type LeaseLostError } from "./errors.js";
+import { isTransient, LeaseLostError } from "./errors.js";
 import type { Outcome } from "./gen/leased/v1/job.js";
 import {
   LeaseServiceService,
   type ReleaseRequest,
   type TenureID,
 } from "./gen/leased/v1/lease_service.js";
-import { completed } from "./outcome.js";
+import { completed, unfinished } from "./outcome.js";
 import { refreshOnRead, Scope } from "./signals.js";
 import type { Tenure } from "./tenure.js";
 import { clamp, now } from "./time.js";
@@ -24,6 +24,7 @@ export class Joint {
   readonly handover: AbortSignal;
   readonly #tenures: readonly Tenure[];
   readonly #released = new Set<Tenure>();
+  #othersConfirmed = false;
 
   constructor(
     readonly main: Tenure,
@@ -65,11 +66,7 @@ export class Joint {
   /** Completes the main tenure's job while the others still stand, and then releases those. */
   async completeJob(): Promise<void> {
     const { main } = this;
-    // The service would look at the main tenure alone.
-    if (this.others.length > 0 && this.lost && !main.jobCompleted) {
-      await this.releaseOrWarn();
-      this.signal.throwIfAborted();
-    }
+    if (this.others.length > 0) await this.#confirmOthers();
     this.outcome ??= completed;
     main.release();
     try {
@@ -82,6 +79,27 @@ export class Joint {
       // The caller needs to hear of the job, and must not take this failure for that one.
       await this.#sendBriefly(this.others).catch(this.#warn);
     }
+  }
+
+  /**
+   * The service checks a completion against the main tenure alone. Another that can still be renewed
+   * after the work has covered all of it. Check would need the permission read.
+   */
+  async #confirmOthers(): Promise<void> {
+    if (this.#othersConfirmed || this.main.jobCompleted) return;
+    try {
+      for (const other of this.also) {
+        await this.main.transport.call(LeaseServiceService.renew, { ...other, value: undefined });
+      }
+    } catch (error) {
+      if (error instanceof LeaseLostError) {
+        this.main.end(error);
+        this.outcome = unfinished(error, this.signal);
+      }
+      await this.releaseOrWarn();
+      throw error;
+    }
+    this.#othersConfirmed = true;
   }
 
   /** Releases, trying for a few seconds. */

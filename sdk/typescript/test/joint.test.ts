@@ -26,7 +26,7 @@ test("names are taken in byte order, and the main one is released first", async 
   );
 });
 
-test("the earliest deadline ends the handle, and its job is then not completed", async (t) => {
+test("the earliest deadline ends the handle", async (t) => {
   const { service, client } = await setUp(t);
   const real = performance.now.bind(performance);
   let skippedMs = 0;
@@ -41,7 +41,14 @@ test("the earliest deadline ends the handle, and its job is then not completed",
   skippedMs = 0.9 * ttlMs;
   assert.equal(lease.signal.aborted, true);
   assert.match(String(lease.signal.reason), /lease "a" is over/);
+});
+
+test("a job is not completed once another lease is lost", async (t) => {
+  const { service, client } = await setUp(t);
+  const lease = await client.acquire("b", { ttlMs, also: ["a"], jobKey: "today" });
+  service.renew.next.push(refusal("LEASE_LOST"));
   await assert.rejects(lease.release({ completeJob: true }), LeaseLostError);
+  assert.deepEqual(names(service.renew.requests), ["a"]);
   assert.deepEqual(
     service.release.requests.map(({ name, completeJob }) => [name, completeJob]),
     [

@@ -4,6 +4,7 @@ import com.leasedhq.leased.v1.Handover;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.Outcome;
 import com.leasedhq.leased.v1.ReleaseRequest;
+import com.leasedhq.leased.v1.RenewRequest;
 import com.leasedhq.leased.v1.TenureID;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -26,6 +27,7 @@ final class Joint {
 
   private final List<Tenure> tenures;
   private final AtomicReference<Outcome> outcome = new AtomicReference<>();
+  private volatile boolean othersConfirmed;
 
   /** The main tenure comes first. */
   Joint(List<Tenure> tenures) {
@@ -75,10 +77,7 @@ final class Joint {
 
   /** Completes the main tenure's job while the others still stand, and then releases those. */
   void completeJob() {
-    // The service would look at the main tenure alone.
-    if (!also.isEmpty() && isLost() && !main.jobCompleted) {
-      throw loss().copy();
-    }
+    confirmOthers();
     report(Outcomes.COMPLETED);
     tenures.forEach(Tenure::release);
     var method = LeaseServiceGrpc.getReleaseMethod();
@@ -87,6 +86,32 @@ final class Joint {
     main.released = true;
     main.jobCompleted = true;
     release();
+  }
+
+  /**
+   * The service checks a completion against the main tenure alone. Another that can still be
+   * renewed after the work has covered all of it. Check would need the permission read.
+   */
+  private void confirmOthers() {
+    if (othersConfirmed || main.jobCompleted) {
+      return;
+    }
+    try {
+      for (TenureID other : also) {
+        var request =
+            RenewRequest.newBuilder().setName(other.getName()).setGeneration(other.getGeneration());
+        main.transport.callUninterruptibly(
+            other.getName(),
+            LeaseServiceGrpc.getRenewMethod(),
+            request.build(),
+            main.transport.retryFor);
+      }
+    } catch (LeaseLostException lost) {
+      outcome.set(Outcomes.judge(null, lost, false));
+      main.end(lost);
+      throw lost;
+    }
+    othersConfirmed = true;
   }
 
   /** Releases, trying for a few seconds whatever happens to the thread. A failure is logged. */

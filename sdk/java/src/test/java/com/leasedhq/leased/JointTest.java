@@ -46,14 +46,12 @@ class JointTest {
   @Test
   void aJobIsNotCompletedOnceAnotherLeaseIsLost() throws Exception {
     Lease lease = service.client.acquire("a", options.also("b").jobKey("today"));
-    Tenure other =
-        lease.tenure.transport.tenures.stream().filter(t -> t != lease.tenure).findAny().get();
     service.renewals.next(refuse("LEASE_LOST"));
-    assertThrows(LeaseLostException.class, () -> other.setValue("renew now"));
-    assertFalse(lease.isHeld());
     assertThrows(LeaseLostException.class, lease::completeJob);
+    assertEquals("b", service.renewals.requests.get(0).getName());
+    assertFalse(lease.isHeld());
     assertEquals(List.of(), released());
-    // Nothing is renewed any more, so a holder that hangs does not keep the main lease.
+    // Nothing is renewed any more, so a holder that hangs keeps no lease.
     eventually(lease.tenure.transport.tenures::isEmpty);
   }
 
