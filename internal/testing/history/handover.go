@@ -17,7 +17,7 @@ func chosenIsNext(l *lease, f *findings) {
 	for _, handover := range l.handovers {
 		waiter := l.steadyWaiter(handover.To)
 		next := l.successor(handover.Generation)
-		if handover.Outcome != Done || waiter == nil || next == nil || l.mayBeReplaced(handover) {
+		if handover.Outcome != Done || waiter == nil || next == nil || l.mayBeReplaced(handover, never) {
 			continue
 		}
 		if waiter.Outcome == Done || next.began < l.waitsUntil(waiter) {
@@ -54,13 +54,25 @@ func graceIsKept(l *lease, f *findings) {
 		if t.Reason == Revoked {
 			f.require(t.ended >= min(t.revoked, t.overstayed), "generation %d was revoked by %v, which %v does not allow", t.Generation, t.ended, handover)
 		}
-		due := handover.Answered + l.history.longest(t.timeToStop(handover)+isolation) + l.history.Slack
+		due := l.revokeDue(t, handover)
 		waiter := l.steadyWaiter(handover.To)
-		if handover.Outcome == Done && waiter != nil && l.waitsUntil(waiter) > due && l.calm(handover.Sent, due) && !l.mayBeReplaced(handover) {
+		if handover.Outcome == Done && waiter != nil && l.waitsUntil(waiter) > due && l.calm(handover.Sent, due) && !l.mayBeReplaced(handover, due) {
 			f.require(t.ended <= due, "generation %d should have been revoked by %v after %v, but its end was first reported at %v",
 				t.Generation, due, handover, t.ended)
 		}
 	}
+}
+
+// revokeDue is the latest end of a tenure that ignores a handover, if nothing is disturbed meanwhile.
+// Only the chosen waiter's instance revokes, so any earlier recovery can put it off.
+func (l *lease) revokeDue(t *tenure, handover *Call) time.Duration {
+	graceEnds := handover.Answered + l.history.longest(t.timeToStop(handover))
+	for _, d := range l.disturbances {
+		if d.Recovered > 0 && d.To < handover.Sent {
+			graceEnds = max(graceEnds, d.Recovered+l.history.longest(holderGrace))
+		}
+	}
+	return graceEnds + takeover + eviction + l.history.Slack
 }
 
 // indexHandovers keeps those that may have been applied, and works out whom they let the service revoke.
@@ -95,12 +107,12 @@ func (l *lease) chosen(request string, by time.Duration) bool {
 	return slices.ContainsFunc(l.handovers, func(handover *Call) bool { return handover.To == request && handover.Sent <= by })
 }
 
-// mayBeReplaced reports whether another handover of the same tenure may have come later.
-func (l *lease) mayBeReplaced(handover *Call) bool {
+// mayBeReplaced reports whether another handover of the same tenure may have come after it, by a moment.
+func (l *lease) mayBeReplaced(handover *Call, by time.Duration) bool {
 	return slices.ContainsFunc(l.handovers, func(other *Call) bool {
 		same := other.To == handover.To && other.Grace == handover.Grace
 		earlier := other.definite() && other.Answered < handover.Sent
-		return other.Generation == handover.Generation && !same && !earlier
+		return other.Generation == handover.Generation && !same && !earlier && other.Sent <= by
 	})
 }
 
