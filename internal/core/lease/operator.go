@@ -121,15 +121,13 @@ func (r RetireJob) apply(c *Change) Outcome {
 }
 
 // Restore follows a restore from backup: it ends the tenure, empties the queue
-// and lifts the generation to Floor. Nothing is waited for, because the
-// instances have been stopped and their holders with them.
-type Restore struct{ Floor int64 }
-
-func (r Restore) apply(c *Change) Outcome {
+// and lifts the generation to floor. Nothing is waited for, because the
+// instances have been stopped and their holders with them. It is no Command, since
+// those may need other leases to be read.
+func (c *Change) Restore(floor int64) {
 	if c.State.Phase == Held {
 		c.end(Revoked, "leased after-restore", "the database was restored")
 	}
 	state := c.revise()
-	state.Phase, state.Queue, state.Generation = Free, nil, max(state.Generation, r.Floor)
-	return Outcome{}
+	state.Phase, state.Queue, state.Generation = Free, nil, max(state.Generation, floor)
 }

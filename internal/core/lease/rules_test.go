@@ -142,7 +142,7 @@ func TestScripts(t *testing.T) {
 		"a restore ends the tenure and lifts the generation": {
 			{try("a"), "a1; held"},
 			{try("b", wait), "queued; held b"},
-			{Restore{Floor: 100}, "ok; free"},
+			{restore{floor: 100}, "ok; free"},
 			{Renew{Generation: 1}, "lost revoked; free"},
 			{try("c"), "c101; held"},
 		},

@@ -140,3 +140,11 @@ func play(t *testing.T, w *world, steps ...step) {
 		}
 	}
 }
+
+// restore makes a step of Restore.
+type restore struct{ floor int64 }
+
+func (r restore) apply(c *Change) Outcome {
+	c.Restore(r.floor)
+	return Outcome{}
+}

@@ -111,7 +111,7 @@ func (s *Store) restoreLeases(ctx context.Context, restored *Restored) error {
 		changes := make([]*lease.Change, len(states))
 		for i, state := range states {
 			changes[i] = lease.Begin(state, lease.Setting{Now: time.Now(), Facts: facts[state.Name]})
-			changes[i].Apply(lease.Restore{Floor: restored.Floor})
+			changes[i].Restore(restored.Floor)
 		}
 		return int64(len(states)), t.Save(changes)
 	})
