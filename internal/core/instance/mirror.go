@@ -116,7 +116,7 @@ func (m *Machine) observe(e *entry, state *lease.State) {
 	}
 }
 
-// Gap says that the change stream has lost its place. A snapshot follows.
+// Gap says that the change stream starts afresh, from a time that has passed. A snapshot of that time follows.
 type Gap struct{}
 
 func (Gap) apply(m *Machine) {

@@ -39,7 +39,6 @@ func (c *Coordinator) follow() {
 // load fills the mirror from a snapshot, and returns its time or zero.
 func (c *Coordinator) load(afterGap bool) (store.Time, error) {
 	if afterGap {
-		c.step(instance.Gap{}, nil)
 		if err := c.store.Prepare(c.life); err != nil {
 			return 0, err
 		}
@@ -48,6 +47,9 @@ func (c *Coordinator) load(afterGap bool) (store.Time, error) {
 	if err != nil {
 		return 0, err
 	}
+	// The snapshot leaves idle leases out, so it would not correct a seat that was read
+	// as taken, and fell free before its time. Whatever is read from now on, the stream follows.
+	c.step(instance.Gap{}, nil)
 	for state, err := range c.store.Leases(c.life, at, store.Scan{ActiveOnly: true}) {
 		if err != nil {
 			return 0, err
