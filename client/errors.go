@@ -22,6 +22,9 @@ var (
 	ErrJobCompleted = errors.New("the job is already completed")
 	// ErrDisabled means that an operator has disabled the lease or banned this holder.
 	ErrDisabled = errors.New("an operator has stopped grants")
+	// ErrSeatsDiffer means that the name is in use with another number of [Seats]. The
+	// detail "seats" has the number in force, which is 1 for a plain lease.
+	ErrSeatsDiffer = errors.New("the lease has another number of seats")
 	// ErrExpectationFailed means that an [Operation.ExpectMatched] did not hold.
 	ErrExpectationFailed = errors.New("an expectation failed")
 	// ErrDuplicateKey means that a unique index refused a document.
@@ -49,6 +52,9 @@ var (
 	// ErrReassigned is the cause of a shard's context when the shard must move to
 	// another worker. Its lease is still good while the work drains.
 	ErrReassigned = errors.New("the shard is moving to another worker")
+	// ErrHandover is the cause of the work's context when an operator has asked the
+	// holder to make way for another. The lease is still good until the work returns.
+	ErrHandover = errors.New("an operator has asked for a handover")
 	// ErrClosed ends the calls and leases of a closed [Client].
 	ErrClosed = endpoints.ErrClosed
 )
@@ -78,6 +84,8 @@ func (e *Error) Is(target error) bool {
 		return target == ErrJobCompleted
 	case wire.LeaseDisabled, wire.HolderBanned:
 		return target == ErrDisabled
+	case wire.SeatsDiffer:
+		return target == ErrSeatsDiffer
 	case wire.ExpectationFailed:
 		return target == ErrExpectationFailed
 	case wire.DuplicateKey:

@@ -18,8 +18,7 @@ const (
 	longestBackoff = 30 * time.Second
 	steadyTenure   = time.Minute
 
-	// shortestRelease is the time given to the release of a tenure that is past its
-	// deadline, and so has probably lapsed.
+	// shortestRelease is how long Lead waits for the release of a tenure that is past its deadline.
 	shortestRelease = time.Second
 )
 
@@ -33,9 +32,15 @@ const (
 // [context.Cause] says which. After ctx ends the lease is renewed until work
 // returns, however long its clean-up takes.
 //
+// An operator's handover ends that context too, with [ErrHandover]. As after ctx ends, the
+// lease stays good until work returns, and a job stays open. Lead then releases the
+// lease, and stands again at the back of the queue.
+//
 // With a [JobKey], returning nil completes the job, unless ctx has ended: then
 // the job stays open and Lead returns ctx's error. If the job is complete already,
 // Lead returns [ErrJobCompleted] without running work. [OncePer] makes the key from the clock.
+//
+// A release that gets no answer goes on in the background until the client is closed.
 //
 // The lease's history shows how work ended, with the text of its error.
 func (c *Client) Lead(ctx context.Context, name string, work func(context.Context, *Lease) error, options ...LeaseOption) error {
@@ -53,16 +58,21 @@ func (c *Client) lead(ctx context.Context, name string, work func(context.Contex
 	c.telemetry.count(name, 1, 0)
 	defer c.telemetry.count(name, -1, 0)
 	settings.sitOutBans = settings.wait == Forever
-	for backoff := firstBackoff; ; backoff = min(2*backoff, longestBackoff) {
+	for backoff := firstBackoff; ; {
 		logged := settings
 		logged.onStatus = c.logStatus(ctx, name, settings.onStatus)
 		lease, err := c.acquire(ctx, name, &logged)
 		if err != nil {
 			return err
 		}
-		lost, err := lease.run(ctx, work)
-		if !lost {
+		again, err := lease.run(ctx, work)
+		if !again {
 			return err
+		}
+		settings.requestID = ""
+		if errors.Is(err, ErrHandover) {
+			c.logger.InfoContext(ctx, "the lease was handed over", "lease", name, "generation", lease.generation)
+			continue
 		}
 		lease.warn(ctx, "the lease was lost", err)
 		if time.Since(lease.granted) >= steadyTenure {
@@ -71,7 +81,7 @@ func (c *Client) lead(ctx context.Context, name string, work func(context.Contex
 		if !pause(ctx, jitter(backoff)) {
 			return ctx.Err()
 		}
-		settings.requestID = ""
+		backoff = min(2*backoff, longestBackoff)
 	}
 }
 
@@ -101,27 +111,33 @@ func (l *Lease) drop(ctx context.Context, err error) {
 	}
 }
 
-// run does the work of one tenure and releases it, even if work panics.
-func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (lost bool, err error) {
+// run does the work of one tenure and releases it, even if work panics. It reports
+// whether a loss or a handover cut the work short, and err then says which.
+func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) error) (again bool, err error) {
 	defer l.releaseAfterWork(ctx)
 	// This is the first report only if work never returns.
 	defer l.Report(&leasedv1.Outcome{Kind: leasedv1.OutcomeKind_OUTCOME_KIND_FAILED, Error: "the work panicked"})
 
 	workContext, stopWork := context.WithCancelCause(ctx)
 	defer stopWork(nil)
-	l.mutex.Lock()
-	l.stopWork = stopWork
-	cause := l.causeLocked()
-	l.mutex.Unlock()
-	err = ctx.Err()
+	l.onStop(stopWork)
+	cause := l.cause()
+	err = workContext.Err()
 	if err == nil && cause == nil {
 		err = work(workContext, l)
 		cause = l.cause()
 	}
 	stop := context.Cause(ctx)
+	handedOver := stop == nil && l.askedToStop()
+	if handedOver {
+		stop = ErrHandover
+	}
 	l.Report(outcomeOf(err, cmp.Or(cause, stop), l.completed.Load()))
 
 	switch {
+	case handedOver && !l.completed.Load() && (cause == nil || errors.Is(cause, ErrReleased)):
+		l.drop(workContext, err)
+		return true, ErrHandover
 	case l.completed.Load() || errors.Is(cause, ErrReleased):
 		return false, err
 	case cause != nil:
@@ -138,14 +154,25 @@ func (l *Lease) run(ctx context.Context, work func(context.Context, *Lease) erro
 	}
 }
 
-// releaseAfterWork releases the lease on a detached context, trying for as long as that
-// could bring the successor forward.
+// releaseAfterWork waits for the release's answer until the deadline.
 func (l *Lease) releaseAfterWork(ctx context.Context) {
 	deadline, _ := l.Deadline()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), shortestRelease))
+	l.releaseWithin(ctx, max(time.Until(deadline), shortestRelease))
+}
+
+// releaseWithin releases the lease on a detached context. If no answer comes within
+// patience, it leaves the release to the background.
+func (l *Lease) releaseWithin(ctx context.Context, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	// The work's result matters more than a release that only saves time.
-	if err := l.Release(ctx); err != nil {
+	// The caller's result matters more than a release that only saves time.
+	err := l.Release(ctx)
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrUnavailable), ctx.Err() != nil:
+		l.warn(ctx, "the lease was not released yet; trying on until the client is closed", err)
+		l.keepReleasing()
+	default:
 		l.warn(ctx, "the lease was not released, and will lapse", err)
 	}
 }

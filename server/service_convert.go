@@ -31,11 +31,12 @@ func timestamp(t time.Time) *timestamppb.Timestamp {
 func leaseMessage(name string, tenure *lease.Tenure) *leasedv1.Lease {
 	message := &leasedv1.Lease{
 		Name: name, Holder: tenure.Holder, Generation: tenure.Generation, Value: tenure.Value, JobKey: tenure.JobKey,
-		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try,
+		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try, Seat: tenure.Seat,
 		Ttl:        durationpb.New(tenure.TTL),
 		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.TTL)),
 		RenewAfter: durationpb.New(wire.RenewAfter(tenure.TTL)), ValidFor: durationpb.New(wire.ValidFor(tenure.TTL)),
 	}
+	message.Handover = handoverMessage(tenure.StopRequest)
 	if tenure.LockDelay > 0 {
 		message.LockDelay = durationpb.New(tenure.LockDelay)
 	}
@@ -73,6 +74,7 @@ func releaseOutcome(outcome *lease.Outcome) leasedv1.ReleaseOutcome {
 func stateMessage(state *lease.State) *leasedv1.LeaseState {
 	message := &leasedv1.LeaseState{
 		Name: state.Name, Disabled: state.Disabled, DisabledReason: state.DisabledReason, Previous: pastMessage(state.Name, &state.Tenure),
+		Seats: state.Seats,
 	}
 	if state.Phase == lease.Held {
 		message.Lease = leaseMessage(state.Name, &state.Tenure)
@@ -134,6 +136,10 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 			With("holder", refusal.Holder).With("generation", refusal.Generation).With("completed_at", at)
 	case lease.CauseAhead, lease.CauseSuperseded, lease.CauseExhausted, lease.CauseBackoff:
 		return slotError(refusal)
+	case lease.CauseNoSuchWaiter:
+		return wire.Errorf(wire.NoSuchWaiter, "%q is not waiting for the lease; nothing was changed", refusal.Holder).With("holder", refusal.Holder)
+	case lease.CauseSeatsDiffer, lease.CauseIsSeat, lease.CauseHasSeats:
+		return seatsError(refusal)
 	case lease.CauseNoJob:
 		return wire.NoJob()
 	case lease.CauseIDReused:
@@ -154,6 +160,8 @@ func heldError(refusal *lease.Refusal) *wire.Error {
 	case refusal.Generation != 0:
 		held = wire.Errorf(wire.LeaseHeld, "%q holds the lease, for another %v unless it renews", refusal.Holder, left).
 			With("holder", refusal.Holder).With("generation", refusal.Generation)
+	case refusal.Seats > 0:
+		held = wire.Errorf(wire.LeaseHeld, "all %d seats are taken, or promised to waiters", refusal.Seats).With("seats", refusal.Seats)
 	case left == 0 && refusal.Waiters > 0:
 		held = wire.Errorf(wire.LeaseHeld, "the lease is promised to a waiter")
 	default:

@@ -26,22 +26,32 @@ If the service has a gateway, LEASED_FENCED_URI is a MongoDB connection string
 whose writes commit within the tenure or not at all. --uri-env puts it where the
 command looks for one, keeping the database and options of the URI that was there.
 
+With --seats N, up to N commands run at once. Each has a seat, whose name is in
+LEASED_NAME and whose number is in LEASED_SEAT. With --also the command holds
+several leases: losing one stops it, and its URI, write and check cover them all.
+
+With --pause-for, an outage suspends the command (STOP) instead, and a renewal
+continues it. If the tenure has ended or the time is up, it gets KILL.
+
 With a job key, exit 0 completes the job, and a completed job is not run again.
 After TERM, INT, HUP or QUIT, exit 0 leaves the job open and becomes 128 + N.
+A handover sends TERM too, and the lease is kept until the command has ended.
 
-Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost or
---max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
+Exit codes: the command's own; 128 + a signal; 75 not acquired; 124 lease lost,
+handed over or --max-runtime reached; 125 leasectl failed; 126 not runnable; 127 not found.
 
 Examples:
   leasectl run backup --once-per day --tz Europe/Berlin -- ./backup.sh
   leasectl run billing --uri-env MONGODB_URI -- node billing.js
   leasectl run sync --schedule '*/5 * * * *' --wait 0 -- ./sync.sh
+  leasectl run export --seats 3 -- ./export.sh
+  leasectl run accounts --also ledger -- ./reconcile.sh
   leasectl run migrations --wait 5m -- ./migrate up
   leasectl run scheduler --restart --value "$(hostname):8080" -- ./scheduler`,
 		Flags: slices.Concat(claimFlags("forever", "an `ID` with which a restarted run takes over from the old one at once, as a new generation"), []cli.Flag{
 			requiredText("once-per", "use the current `PERIOD` as the job key: hour, day, week, month or a duration that divides a day"),
 		}, scheduleFlags("use the slot of this crontab `EXPR` that is due as the job key"), supervisionFlags(), []cli.Flag{
-			&cli.BoolFlag{Name: "restart", Usage: "after a loss or --max-runtime, wait for the lease and start the command again; sits out a ban"},
+			&cli.BoolFlag{Name: "restart", Usage: "after a loss, a handover or --max-runtime, wait for the lease and start the command again; sits out a ban"},
 			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "say nothing if the job is complete or, with --wait 0, the lease is held"},
 		}),
 		Action: action(func(ctx context.Context, command *cli.Command, session *leasectl.Session) error {
@@ -60,8 +70,10 @@ Examples:
 
 func supervisionFlags() []cli.Flag {
 	return []cli.Flag{
+		alsoNameFlag(),
 		&cli.StringFlag{Name: "uri-env", Usage: "set this `VARIABLE` to the tenure's connection string; fails if there is none"},
 		withDefaultText(durationFlag("grace", "", "`DURATION` from TERM to KILL; at most half the TTL"), "TTL/6"),
+		durationFlag("pause-for", "", "while renewals fail, suspend the command for up to this `DURATION` instead of ending it"),
 		durationFlag("max-runtime", "", "stop the command after this `DURATION`"),
 	}
 }
@@ -69,7 +81,7 @@ func supervisionFlags() []cli.Flag {
 func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	job = leasectl.Job{
 		Claim: claim(command, command.Args().First()), Arguments: command.Args().Tail(),
-		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"),
+		Grace: duration(command, "grace"), MaxRuntime: duration(command, "max-runtime"), PauseFor: duration(command, "pause-for"),
 		Restart: command.Bool("restart"), Quiet: command.Bool("quiet"), URIVariable: command.String("uri-env"),
 	}
 	if !command.IsSet("grace") {
@@ -85,7 +97,7 @@ func readJob(command *cli.Command) (job leasectl.Job, err error) {
 	case command.IsSet("uri-env") && job.URIVariable == "":
 		return job, usagef(command, "--uri-env needs the name of a variable, such as MONGODB_URI")
 	}
-	return job, nil
+	return job, checkDuration(command, "pause-for", leasectl.LongestPause)
 }
 
 // withTiming makes the job key from --once-per or --schedule, if either is given.

@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"slices"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -16,6 +17,9 @@ const (
 	MaxLockDelay = time.Minute
 	MaxBan       = 30 * 24 * time.Hour
 
+	DefaultHandoverGrace = 30 * time.Second
+	MaxHandoverGrace     = time.Hour
+
 	MaxOverdueAfter = 366 * 24 * time.Hour
 	MaxBackoff      = 24 * time.Hour
 
@@ -28,6 +32,10 @@ const (
 	MaxWriteBytes = 4 << 20
 	MaxDepth      = 100
 	MaxWriteTime  = 5 * time.Second
+
+	MaxSeats = 1000
+	// MaxJointLeases counts the main lease too.
+	MaxJointLeases = 16
 
 	DefaultPageSize = 100
 	MaxPageSize     = 1000
@@ -51,6 +59,25 @@ func CheckName(name string) error {
 		return InvalidField("name", "is required")
 	}
 	return CheckLabel("name", name)
+}
+
+// CheckAlso vets the names of the leases that are held together with main.
+func CheckAlso(main string, also []string) error {
+	if len(also) >= MaxJointLeases {
+		return InvalidField("also", "must name at most %d other leases, not %d", MaxJointLeases-1, len(also))
+	}
+	for index, name := range also {
+		if name == "" {
+			return InvalidField("also", "must not have an empty name")
+		}
+		if err := CheckLabel("also", name); err != nil {
+			return err
+		}
+		if name == main || slices.Contains(also[:index], name) {
+			return InvalidField("also", "must not repeat the lease %q", name)
+		}
+	}
+	return nil
 }
 
 // CheckLabel vets a holder, job key, request id or prefix, which may be empty.

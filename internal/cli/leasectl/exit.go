@@ -51,11 +51,11 @@ func classify(err error, otherwise int) *ExitError {
 		return known
 	}
 	switch wire.ReasonOf(err) {
-	case wire.FieldInvalid, wire.CursorInvalid:
+	case wire.FieldInvalid, wire.CursorInvalid, wire.SeatsDiffer:
 		return &ExitError{exitUsage, err}
 	case wire.LeaseLost, wire.StaleGeneration:
 		return &ExitError{exitNotCurrent, err}
-	case wire.LeaseHeld, wire.LeaseDisabled, wire.HolderBanned, wire.JobCompleted, wire.SlotAhead, wire.SlotExhausted, wire.SlotBackoff:
+	case wire.LeaseHeld, wire.LeaseDisabled, wire.HolderBanned, wire.JobCompleted, wire.SlotAhead, wire.SlotExhausted, wire.SlotBackoff, wire.NoSuchWaiter:
 		return &ExitError{exitNotAcquired, err}
 	default:
 		return &ExitError{otherwise, err}

@@ -29,12 +29,15 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool,
 	signal := r.conclude(ctx, func(ctx context.Context) {
 		switch {
 		case err != nil:
+		case result.Yielded:
+			err = r.makeWay(ctx, lease, result)
+			return
 		case result.Status == 0 && r.job.JobKey != "" && result.Signal != 0:
 			lease.Report(outcomeOf(result, nil))
 			err = r.leaveJob(ctx, lease, result.Signal)
 			return
 		case result.Status == 0 && r.job.JobKey != "":
-			if err = complete(ctx, lease); !errors.Is(err, errStopped) {
+			if err = r.complete(ctx, lease); !errors.Is(err, errStopped) {
 				return
 			}
 		default:
@@ -44,6 +47,7 @@ func (r *runner) hold(ctx context.Context, lease *client.Lease) (signalled bool,
 		r.release(ctx, lease)
 	})
 	signalled = result.Signal != 0 || signal != 0
+	r.signalled = signalled
 	switch {
 	case errors.Is(err, errStopped):
 		return signalled, &ExitError{exitStopped, err}
@@ -78,17 +82,27 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w %v", errMaxRuntime, limit))
 		defer cancel()
 	}
+	paused := false
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
-		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, []string{
+		Yield: lease.Handover(),
+		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, seatAndAlsoVariables(lease), []string{
 			EnvName + "=" + lease.Name(),
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,
 		}),
+		PauseFor: r.job.PauseFor,
+		OnPause: func(begun bool) {
+			paused = begun
+			r.notePause(lease, begun)
+		},
 		OnOutlived: func() { r.print.Notef("the command has ended; waiting for the rest of its process group") },
 	})
 	if result.Interrupted {
 		cause := cmp.Or(context.Cause(ctx), fmt.Errorf("%w: no renewal succeeded in time", client.ErrLost))
+		if paused {
+			cause = r.pauseEnd(context.Cause(ctx), result)
+		}
 		err = fmt.Errorf("%w: %w", errStopped, cause)
 	}
 	return result, err
@@ -112,22 +126,25 @@ func (r *runner) conclude(ctx context.Context, work func(context.Context)) int {
 func (r *runner) checkNotLost(ctx context.Context, lease *client.Lease) error {
 	ctx, cancel := context.WithTimeout(ctx, lastCallTimeout)
 	defer cancel()
-	call := r.call(lease.Name())
-	call.OnUnreachable = nil
-	request := &leasedv1.RenewRequest{Name: lease.Name(), Generation: lease.Generation()}
-	_, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.Renew, request)
-	if wire.ReasonOf(err) != wire.LeaseLost {
-		return nil
-	}
-	if deadline, _ := lease.Deadline(); time.Now().Before(deadline) || wire.FromError(err).Details["end_reason"] == "REVOKED" {
-		return fmt.Errorf("%w: %w", errStopped, err)
+	for _, tenure := range tenuresOf(lease) {
+		call := r.call(tenure.Name)
+		call.OnUnreachable = nil
+		request := &leasedv1.RenewRequest{Name: tenure.Name, Generation: tenure.Generation}
+		_, err := send(ctx, r.Session, call, leasedv1.LeaseServiceClient.Renew, request)
+		if wire.ReasonOf(err) != wire.LeaseLost {
+			continue
+		}
+		if deadline, _ := lease.Deadline(); time.Now().Before(deadline) || wire.FromError(err).Details["end_reason"] == "REVOKED" {
+			return fmt.Errorf("%w: lease %q: %w", errStopped, tenure.Name, err)
+		}
 	}
 	return nil
 }
 
 // complete keeps trying for as long as the tenure lasts: giving up would repeat the job.
-func complete(ctx context.Context, lease *client.Lease) error {
+func (r *runner) complete(ctx context.Context, lease *client.Lease) error {
 	deadline, _ := lease.Deadline()
+	deadline = deadline.Add(r.job.PauseFor)
 	for {
 		switch err := lease.Complete(ctx); {
 		case err == nil:
@@ -155,6 +172,18 @@ func (r *runner) leaveJob(ctx context.Context, lease *client.Lease, signal sysca
 	}
 }
 
+// makeWay releases the tenure of a command that was stopped for a handover. As after a
+// signal, only a command that completed its job itself has succeeded.
+func (r *runner) makeWay(ctx context.Context, lease *client.Lease, result supervise.Result) error {
+	stopped := cmp.Or(r.checkNotLost(ctx, lease), fmt.Errorf("%w: %w", errStopped, client.ErrHandover))
+	lease.Report(outcomeOf(result, stopped))
+	r.release(ctx, lease)
+	if result.Status == 0 && r.job.JobKey != "" && r.completedJob(ctx, lease) {
+		return nil
+	}
+	return stopped
+}
+
 // completedJob reports whether an ended tenure is known to have completed its job.
 func (r *runner) completedJob(ctx context.Context, lease *client.Lease) bool {
 	ctx, cancel := context.WithTimeout(ctx, lastCallTimeout)
@@ -165,14 +194,4 @@ func (r *runner) completedJob(ctx context.Context, lease *client.Lease) bool {
 	return err == nil && slices.ContainsFunc(response.GetTenures(), func(tenure *leasedv1.PastTenure) bool {
 		return tenure.GetLease().GetGeneration() == lease.Generation() && tenure.GetJobCompleted()
 	})
-}
-
-// release tries for as long as that could bring the successor forward.
-func (r *runner) release(ctx context.Context, lease *client.Lease) {
-	deadline, _ := lease.Deadline()
-	ctx, cancel := context.WithTimeout(ctx, max(time.Until(deadline), lastCallTimeout))
-	defer cancel()
-	if err := lease.Release(ctx); err != nil {
-		r.print.Notef("could not release %s, which will lapse by itself: %v", lease.Name(), err)
-	}
 }

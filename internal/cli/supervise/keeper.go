@@ -44,6 +44,12 @@ type keeper struct {
 	termAt, killAt instant
 	stopping       bool
 	termSent       bool
+	// While paused the command is stopped, and termAt is when the pause was due.
+	paused   bool
+	pauseFor time.Duration
+	terminal bool
+	// yieldDue is an order to yield that waits for the end of the pause.
+	yieldDue bool
 	// lingerUntil is zero until the command's own process has exited.
 	lingerUntil instant
 	outlived    bool // the wait for the rest of the group has been reported
@@ -73,7 +79,7 @@ func keep(socketNumber string) error {
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 
-	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace, signals: signals}
+	k := &keeper{reports: gob.NewEncoder(socket), grace: wanted.Grace, pauseFor: wanted.PauseFor, terminal: wanted.Terminal, signals: signals}
 	k.follow(wanted.Deadline)
 	if now() >= k.termAt {
 		k.send(report{Result: &Result{Interrupted: true}})
@@ -115,7 +121,8 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 		case next, open := <-orders:
 			if !open {
 				orders = nil
-				k.termAt, k.killAt = 0, 0
+				k.kill()
+				continue
 			}
 			k.obey(next)
 		case received := <-k.signals:
@@ -135,8 +142,9 @@ func (k *keeper) watch(orders <-chan order, children <-chan os.Signal) {
 // overhear notes a signal that has come to the command without the wrapper: from the
 // terminal, or from a shutdown that signals every process. TERM to the command's group
 // does not count, because scripts send that to clean up after work that went well.
+// Nor does the keeper's own, which can arrive after it has left the group.
 func (k *keeper) overhear(number syscall.Signal) {
-	if number != syscall.SIGTERM || syscall.Getpgrp() != k.group {
+	if number != syscall.SIGTERM || syscall.Getpgrp() != k.group && !k.result.Yielded {
 		k.result.Signal = firstToEnd(k.result.Signal, number)
 	}
 }
@@ -154,7 +162,18 @@ func (k *keeper) exited() bool { return k.lingerUntil != 0 }
 // working reports whether the command's work goes on. A signal can end a script at
 // once while its worker cleans up, so after one the whole group counts.
 func (k *keeper) working() bool {
-	return !k.exited() || k.result.Signal != 0 && groupExists(k.group)
+	return !k.exited() || k.told() && groupExists(k.group)
+}
+
+// told reports whether the command has been asked to end in its own time.
+func (k *keeper) told() bool { return k.result.Signal != 0 || k.result.Yielded }
+
+// yield spares a command that has ended or is ending, since many take a second TERM as an order to drop everything.
+func (k *keeper) yield() {
+	if !k.exited() && !k.told() && !k.termSent {
+		k.result.Yielded = true
+		_ = syscall.Kill(-k.group, syscall.SIGTERM)
+	}
 }
 
 // attendToSurvivors deals with the processes that outlive the command's own.
@@ -166,7 +185,7 @@ func (k *keeper) attendToSurvivors() {
 	case !k.outlived:
 		k.outlived = true
 		k.send(report{Outlived: true})
-		if k.result.Signal == syscall.SIGTERM {
+		if k.result.Signal == syscall.SIGTERM || k.result.Yielded {
 			return
 		}
 		// A shell has its background work ignore INT and QUIT, so that has yet to be told.
@@ -177,9 +196,15 @@ func (k *keeper) attendToSurvivors() {
 }
 
 func (k *keeper) obey(next order) {
+	// An order can be taken before a timer that was due first.
+	k.pauseIfDue()
 	switch {
+	case k.paused:
+		k.obeyPaused(next)
 	case next.Stop:
 		k.stop()
+	case next.Yield:
+		k.yield()
 	case next.Signal != 0:
 		k.result.Signal = firstToEnd(k.result.Signal, next.Signal)
 		_ = syscall.Kill(-k.group, next.Signal)
@@ -201,11 +226,17 @@ func (k *keeper) stop() {
 
 // enforce sends the signals that are due and says when to look again.
 func (k *keeper) enforce() time.Duration {
+	k.pauseIfDue()
+	if k.paused {
+		return k.keepPaused()
+	}
 	if k.exited() && now() >= k.lingerUntil {
 		k.attendToSurvivors()
 	}
 	moment := now()
 	switch {
+	case k.pauseFor > 0 && !k.stopping:
+		// Only a pause can be due, and the next look begins it.
 	case moment >= k.killAt:
 		k.signalAll(syscall.SIGKILL)
 		return recheck
@@ -256,7 +287,7 @@ func (k *keeper) reap() bool {
 		case status.Signaled():
 			k.result.KilledBy = status.Signal()
 			k.noteExit(128 + int(status.Signal()))
-		case !k.termSent:
+		case !k.termSent && !k.paused:
 			k.send(report{Suspended: status.StopSignal()})
 		}
 	}

@@ -17,6 +17,7 @@ type plan struct {
 	Arguments  []string
 	Deadline   instant
 	Grace      time.Duration
+	PauseFor   time.Duration
 	Terminal   bool // there is a controlling terminal
 	Foreground bool // standard input is a terminal, and the command gets it
 }
@@ -26,12 +27,15 @@ type order struct {
 	Deadline instant
 	Signal   syscall.Signal
 	Stop     bool
+	Yield    bool
 }
 
 // report is a message of the keeper. One field is set, and the last two are final.
 type report struct {
 	Group     int            // the command has started
 	Suspended syscall.Signal // the command was stopped by this signal
+	Paused    bool           // the keeper has stopped the command
+	Resumed   bool           // the keeper has continued it
 	Outlived  bool           // the command has ended after a signal, and its group has not
 	Failure   string         // the command could not be started
 	Result    *Result        // nothing of the command is left

@@ -11,6 +11,9 @@
 // A terminal sends Ctrl-C to the command's group and not to the wrapper. To learn
 // of it, a keeper that has a terminal joins that group while the command runs.
 //
+// With PauseFor the keeper stops the command instead of ending it, and nothing but a
+// later deadline makes it send CONT. Meanwhile the wrapper has the terminal.
+//
 // On Linux the keeper adopts orphans, so all of this reaches every descendant,
 // even one that left the group. Elsewhere it reaches the group only.
 //
@@ -46,8 +49,17 @@ type Command struct {
 	Deadline func() (time.Time, <-chan struct{})
 	// Grace is the time from TERM to KILL.
 	Grace time.Duration
+	// PauseFor, if not zero, sends STOP where a deadline that has not moved would send TERM.
+	// CONT follows a deadline that is more than Grace ahead. KILL follows if this time
+	// passes first, or the context ends, or a signal asks the command to end.
+	PauseFor time.Duration
+	// OnPause is called as each pause begins, and as it ends with CONT.
+	OnPause func(paused bool)
 	// Signals, from CatchSignals, are passed on to the command's group.
 	Signals <-chan os.Signal
+	// Yield, once closed, sends the command's group TERM. As after a signal, and unlike
+	// after the context's end, it then has as long as the deadline keeps moving.
+	Yield <-chan struct{}
 	// OnOutlived is called once if the command has ended after a signal, and Run
 	// goes on waiting for the rest of its group.
 	OnOutlived func()
@@ -63,6 +75,8 @@ type Result struct {
 	// kept it from starting, or that it may have outrun the deadline. Status then
 	// says nothing about its work.
 	Interrupted bool
+	// Yielded means that Yield told the command to stop, or kept it from starting.
+	Yielded bool
 	// Leftovers means that the command ended and left processes that had to be stopped.
 	Leftovers bool
 	// Signal is the first signal that asked the command to end, passed on by the

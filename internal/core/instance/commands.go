@@ -53,13 +53,14 @@ type Command struct {
 
 	// timed marks a command of the entry's timer.
 	timed bool
-	// write is the one for which this command opens the fence.
-	write *Write
+	// opening is that of the write for which this command opens a fence.
+	opening *opening
 	// count is the member of admitted that includes this call, until it has ended.
 	count     *int
 	waitTimer timer
-	// granted is the generation that an Acquire was answered with.
+	// granted is the generation that an Acquire was answered with, and seat is its seat, if any.
 	granted             int64
+	seat                int32
 	answered, abandoned bool
 }
 
@@ -119,13 +120,14 @@ func (c *Command) renews() bool {
 
 func (m *Machine) answer(c *Command, outcome lease.Outcome, err error) {
 	switch {
-	case c.write != nil:
-		m.fenceOpened(c.write, outcome, err)
+	case c.opening != nil:
+		m.fenceOpened(c.opening, c.Name, outcome, err)
 	case c.Caller != nil && !c.abandoned:
 		m.effects.Answers = append(m.effects.Answers, Answer{Caller: c.Caller, Outcome: outcome, Err: err})
 	}
 	c.answered = true
 	c.granted = outcome.Tenure.Generation
+	c.seat = outcome.Tenure.Seat
 	m.endCall(c)
 }
 

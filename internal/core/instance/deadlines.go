@@ -39,6 +39,8 @@ type sightings struct {
 	countdown sighting[lease.Countdown]
 	// offer is the place that may claim the lease.
 	offer sighting[place]
+	// stopRequest is the handover that the holder has been asked for.
+	stopRequest sighting[lease.Position]
 	// vacancies are the revisions by which places had been left, oldest first.
 	vacancies []sighting[int64]
 	// silent is the instances that have waiters here but no heartbeat.
@@ -67,7 +69,7 @@ func (m *Machine) noteCountdown(e *entry) {
 		e.countdown = sighting[lease.Countdown]{countdown, m.now}
 	}
 	// Stored silence never leaves a live holder less than the grace to be heard.
-	since := m.now.Add(-min(e.state.StoredSilence(), countdown.Length-grace))
+	since := m.now.Add(-min(e.state.StoredSilence(), countdown.Length-holderGrace))
 	if since.Before(e.countdown.since) {
 		e.countdown.since = since
 	}
@@ -79,14 +81,20 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 		e.drainAt = m.now
 	}
 
-	waiter, _ := state.Offer()
-	offer := place{waiter.Key, waiter.Instance}
+	m.noteOffer(e)
+	m.noteStopRequest(e)
+	m.noteVacancies(e)
+	m.noteSilentWaiters(e)
+}
+
+func (m *Machine) noteOffer(e *entry) {
+	var offer place
+	if waiter, offered := e.state.Offer(); offered && !m.takenSeats.full(&e.state) {
+		offer = place{waiter.Key, waiter.Instance}
+	}
 	if offer != e.offer.seen {
 		e.offer = sighting[place]{offer, m.now}
 	}
-
-	m.noteVacancies(e)
-	m.noteSilentWaiters(e)
 }
 
 // noteVacancies times each vacant place from its own first sight, so that one does not wait for another's sweep.
@@ -139,6 +147,7 @@ const (
 	nothing action = iota
 	lapse
 	storeSilence
+	enforce
 	passOver
 	withdraw
 	vacate
@@ -156,10 +165,18 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	}
 	if countdown := e.countdown.seen; countdown.Length > 0 {
 		start := e.countdown.since.Add(m.stagger(&e.state))
-		consider(lapse, start.Add(countdown.Length))
+		due := start.Add(countdown.Length)
+		if e.state.Phase == lease.Held {
+			// Only a current tenure can be renewed, so a revoked one and a lock delay do not wait for that.
+			due = later(due, m.expirableFrom(e.countdown.since))
+		}
+		consider(lapse, due)
 		if !countdown.Delay {
 			consider(storeSilence, start.Add(e.state.StoredSilence()+silenceInterval))
 		}
+	}
+	if at, due := m.graceEnds(e); due {
+		consider(enforce, at)
 	}
 	switch e.offer.seen.instance {
 	case "":
@@ -177,7 +194,7 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 	if len(e.vacancies) > 0 {
 		consider(sweep, e.vacancies[0].since.Add(vacancyTime+m.offset))
 	}
-	if e.state.Idle() {
+	if dispensable(&e.state) {
 		consider(evict, e.usedAt.Add(idleTime))
 	}
 	return next, later(at, e.notBefore)
@@ -210,7 +227,7 @@ func (m *Machine) actOnDeadline(e *entry) {
 	if next == nothing || e.acting {
 		return
 	}
-	if next == lapse || next == passOver || next == vacate {
+	if next == lapse || next == enforce || next == passOver || next == vacate {
 		// These punish a silence, which may have been MongoDB's or this instance's own.
 		at = later(at, m.trustedFrom())
 	}
@@ -234,6 +251,8 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 		return lease.Lapse{Countdown: e.countdown.seen}
 	case storeSilence:
 		return lease.NoteSilence{Countdown: e.countdown.seen, Elapsed: m.now.Sub(e.countdown.since)}
+	case enforce:
+		return lease.Enforce{Request: e.stopRequest.seen, Instance: m.instance}
 	case passOver:
 		return lease.PassOver{Key: e.offer.seen.key, Instance: e.offer.seen.instance}
 	case withdraw:

@@ -22,10 +22,12 @@ type Outcome struct {
 	EndReason EndReason
 	// Found says that ForgetJob or RetireJob had something to forget.
 	Found bool
-	// State and TimeLeft answer Read, Disable and Enable.
+	// State and TimeLeft answer Read, Disable, Enable and Handover.
 	State    *State
 	TimeLeft time.Duration
-	Refusal  *Refusal
+	// Seats answers ReadSeats.
+	Seats   []SeatState
+	Refusal *Refusal
 }
 
 // EventKind says what a watcher is told.
@@ -93,6 +95,11 @@ type Change struct {
 	// Needs lists the facts that the commands lacked. Unless it is empty the
 	// change is void: read them, and start again.
 	Needs Needs
+	// Unread are the other leases that they lacked, which voids it too.
+	Unread []string
+	// Linked are the changes of the other leases that they looked at. Those that write are stored with this one.
+	Linked []*Change
+	links  map[string]*Change
 
 	Setting
 }
@@ -107,6 +114,8 @@ type Setting struct {
 	// ReadReceipts makes every request id a need. Without it a request is taken
 	// to be new, and the store finds a replay when it saves the change.
 	ReadReceipts bool
+	// Others is needed only for seats, and for names like theirs.
+	Others Others
 }
 
 // Begin starts a change.
@@ -115,7 +124,15 @@ func Begin(state State, setting Setting) *Change {
 }
 
 // Apply runs one command.
-func (c *Change) Apply(command Command) Outcome { return command.apply(c) }
+func (c *Change) Apply(command Command) Outcome {
+	if c.State.Tenure.Seat != 0 {
+		// The name may have changed since the seat last did.
+		c.dropFutileStopRequest()
+	}
+	outcome := command.apply(c)
+	c.dropFutileStopRequest()
+	return outcome
+}
 
 // Writes reports whether the lease's document changes. If not, no
 // compare-and-swap will vouch for the state that the outcomes rest on.

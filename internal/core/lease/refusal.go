@@ -12,7 +12,7 @@ type Cause string
 
 // The causes, and the fields of Refusal that each one sets.
 const (
-	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters
+	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters, Seats
 	CauseLost         Cause = "lost"            // Generation, Highest, EndReason
 	CauseDisabled     Cause = "disabled"        // Reason
 	CauseBanned       Cause = "banned"          // Holder, Reason, At
@@ -21,6 +21,10 @@ const (
 	CauseSuperseded   Cause = "slot_superseded" // At
 	CauseExhausted    Cause = "slot_exhausted"  // Tries
 	CauseBackoff      Cause = "slot_backoff"    // Tries, TimeLeft
+	CauseNoSuchWaiter Cause = "no_such_waiter"  // Holder
+	CauseSeatsDiffer  Cause = "seats_differ"    // Seats
+	CauseIsSeat       Cause = "is_seat"         // Seats
+	CauseHasSeats     Cause = "has_seats"       // Seats
 	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
 	CauseIDReused     Cause = "id_reused"
@@ -49,6 +53,7 @@ type Refusal struct {
 	TimeLeft   time.Duration
 	Waiters    int
 	Tries      int32
+	Seats      int32
 
 	Message string
 	Details map[string]string
@@ -65,6 +70,12 @@ func Refuse(cause Cause, format string, arguments ...any) *Refusal {
 func (r *Refusal) With(key string, value any) *Refusal {
 	r.Details[key] = fmt.Sprint(value)
 	return r
+}
+
+// Of says which of a write's several leases the refusal is about, and returns r.
+func (r *Refusal) Of(name string) *Refusal {
+	r.Message = fmt.Sprintf("lease %q: %s", name, r.Message)
+	return r.With("name", name)
 }
 
 // Stale turns a refusal for CauseLost into that of a write under the same generation.

@@ -26,18 +26,21 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 	var err error
 	switch call.Kind {
 	case history.Acquire:
-		var granted *leasedv1.AcquireResponse
-		granted, err = instance.leases.Acquire(ctx, &leasedv1.AcquireRequest{
+		var granted *leasedv1.Lease
+		granted, err = acquireThrough(ctx, instance.leases, call.Seats, &leasedv1.AcquireRequest{
 			Name: call.Name, Holder: call.Request, RequestId: call.Request, JobKey: call.JobKey,
 			Ttl: durationpb.New(call.TTL), Wait: durationpb.New(call.Wait), LockDelay: durationpb.New(call.LockDelay),
 		})
-		call.Generation = granted.GetLease().GetGeneration()
+		call.Generation = granted.GetGeneration()
+		call.Seat = int(granted.GetSeat())
 	case history.Renew:
 		_, err = instance.leases.Renew(ctx, &leasedv1.RenewRequest{Name: call.Name, Generation: call.Generation})
 	case history.Release:
 		_, err = instance.leases.Release(ctx, &leasedv1.ReleaseRequest{Name: call.Name, Generation: call.Generation, CompleteJob: call.CompleteJob})
 	case history.Revoke:
 		_, err = instance.admin.Revoke(ctx, &leasedv1.RevokeRequest{Name: call.Name, Generation: call.Generation, Force: call.Force})
+	case history.Handover:
+		_, err = instance.admin.Handover(ctx, &leasedv1.HandoverRequest{Name: call.Name, Generation: call.Generation, To: call.To, Grace: durationpb.New(call.Grace)})
 	case history.Purge:
 		_, err = instance.admin.Purge(ctx, &leasedv1.PurgeRequest{Prefix: call.Name, Idle: durationpb.New(0)})
 	case history.Check:
@@ -54,9 +57,9 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 			call.Queue = append(call.Queue, waiter.GetHolder())
 		}
 	case history.Write:
-		var written *leasedv1.FencedWriteResponse
-		written, err = instance.leases.FencedWrite(ctx, r.increment(call))
-		for _, result := range written.GetResults() {
+		var results []*leasedv1.OperationResult
+		results, err = r.write(ctx, call)
+		for _, result := range results {
 			call.Result += fmt.Sprintln(result.GetMatched(), result.GetModified(), result.GetInserted(), result.GetId().GetJson())
 		}
 	case history.Read:
@@ -111,10 +114,13 @@ func classify(call *history.Call, err error) {
 	refusals := map[wire.Reason]history.Outcome{
 		wire.LeaseHeld: history.Held, wire.LeaseLost: history.Lost, wire.StaleGeneration: history.Lost,
 		wire.ExpectationFailed: history.Unmet, wire.WriteTimeout: history.TimedOut, wire.JobCompleted: history.JobCompleted,
+		wire.NoSuchWaiter: history.NoWaiter,
+		wire.SeatsDiffer:  history.SeatsDiffer,
 	}
 	refusal := wire.FromError(err)
 	if outcome, definite := refusals[wire.ReasonOf(err)]; definite {
 		call.Outcome = outcome
+		call.Blamed = refusal.Details["name"]
 		if call.Kind == history.Acquire && outcome != history.JobCompleted {
 			call.Generation, _ = strconv.ParseInt(refusal.Details["generation"], 10, 64)
 		}
@@ -176,6 +182,7 @@ func (r *run) under(tenure history.Call, kind history.Kind) history.Call {
 	call := history.Call{Kind: kind, Worker: tenure.Worker, Instance: tenure.Instance, Name: tenure.Name, Generation: tenure.Generation}
 	if kind == history.Write {
 		call.Request = r.requestID()
+		call.Also = tenure.Also
 	}
 	return call
 }

@@ -4,7 +4,6 @@ package faults
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,6 +24,9 @@ const (
 	probeInterval = 100 * time.Millisecond
 	stall         = 200 * time.Millisecond
 	stallName     = "stall"
+	// An instance notices the end of an outage within a heartbeat, and a stall shorter than leastOutage is none.
+	heartbeat   = time.Second
+	leastOutage = 2 * time.Second
 )
 
 // run records what callers of a cluster send and see, and judges it at the end.
@@ -71,6 +73,7 @@ func (r *run) disturbAs(disturbance history.Disturbance, fault func()) {
 	fault()
 	const aftermath = 3 * time.Second
 	disturbance.To = r.now() + aftermath
+	disturbance.Recovered = r.now() + heartbeat
 	r.record(func(h *history.History) { h.Disturbances = append(h.Disturbances, disturbance) })
 }
 
@@ -84,7 +87,11 @@ func (r *run) probe(ctx context.Context) {
 		if took := r.now() - from; took > stall {
 			r.record(func(h *history.History) {
 				r.stalled += took
-				h.Disturbances = append(h.Disturbances, history.Disturbance{What: stallName, Instance: history.Everything, From: from, To: r.now()})
+				disturbance := history.Disturbance{What: stallName, Instance: history.Everything, From: from, To: r.now()}
+				if took >= leastOutage {
+					disturbance.Recovered = r.now() + heartbeat
+				}
+				h.Disturbances = append(h.Disturbances, disturbance)
 			})
 		}
 	}
@@ -141,10 +148,7 @@ func (r *run) finish() *history.History {
 		whole.Watchers = append(whole.Watchers, w.seen())
 	}
 	whole.Ledgers, whole.Tenures = r.ledgers(), map[string][]history.Tenure{}
-	for _, call := range whole.Calls {
-		whole.Tenures[call.Name] = nil
-	}
-	names := slices.Collect(maps.Keys(whole.Tenures))
+	names := whole.Names()
 	each(r.t, len(names), func(i int) error {
 		tenures := r.tenures(names[i])
 		r.record(func(*history.History) { whole.Tenures[names[i]] = tenures })

@@ -17,7 +17,9 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	whole := r.finish()
 	linearizable, err := history.Linearize(whole, r.evidence)
 	must(r.t, err)
-	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), []history.Verdict{linearizable})
+	joint := []history.Verdict{history.JudgeJoint(whole), history.JudgeJointGateway(whole)}
+	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), history.JudgeSeats(whole), joint, history.JudgeHandovers(whole),
+		[]history.Verdict{history.JudgePauses(whole), linearizable})
 }
 
 // verify judges the run and reports the result.

@@ -70,6 +70,9 @@ func (r *run) work(ctx context.Context, seed uint64) {
 			}
 		})
 	}
+	const firstJointID = 1000 // Past every other worker's.
+	workers.Go(func() { r.workJointly(ctx, seed, firstJointID) })
+	workers.Go(func() { r.workInSeats(ctx, seed) })
 	r.workThroughGateways(ctx, seed, 2*contests*rivals)
 	workers.Wait()
 }
@@ -233,6 +236,8 @@ func (w *worker) meddle(name string) {
 		w.call(w.under(seen, history.Write))
 	case choice < 42:
 		w.watchers[w.IntN(len(w.watchers))].moveOn()
+	case choice < 70 && len(seen.Queue) > 0:
+		w.handOver(seen)
 	default:
 		w.call(w.under(seen, history.Check))
 	}

@@ -31,6 +31,7 @@ const (
 	Purge   Kind = "purge"
 	Read    Kind = "read"
 
+	Handover    Kind = "handover"
 	GatewayRead Kind = "gateway read"
 )
 
@@ -49,6 +50,8 @@ const (
 	Rejected     Outcome = "write rejected"
 	Displaced    Outcome = "displaced from the queue"
 	JobCompleted Outcome = "job completed"
+	NoWaiter     Outcome = "no such waiter"
+	SeatsDiffer  Outcome = "seats differ"
 	Unexpected   Outcome = "unexpected"
 )
 
@@ -65,6 +68,12 @@ type Call struct {
 	Shared string
 	// Generation is the one offered or, for Acquire and Get, the one in the answer.
 	Generation int64
+	// Also are the other tenures of a joint Write or GatewayRead, and Blamed is the lease that its refusal names.
+	Also   []TenureID
+	Blamed string
+
+	// Seats is how many an Acquire of Name asks for one of, and Seat is the one in its answer.
+	Seats, Seat int
 
 	TTL, LockDelay, Wait time.Duration
 	JobKey               string
@@ -72,6 +81,9 @@ type Call struct {
 	// Count is how many writes a read or a write with a Route found, or a Conditional write requires.
 	Count       int
 	Conditional bool
+	// To and Grace are those of a Handover.
+	To    string
+	Grace time.Duration
 	// Slow marks a Write whose own statements take long.
 	Slow bool
 
@@ -157,6 +169,9 @@ type Disturbance struct {
 	From, To time.Duration
 	// Dead says that the instance was killed or frozen at From.
 	Dead bool
+	// Recovered is the latest that an outage or an election may have ended for the instance,
+	// or that it may have started. It is zero if the disturbance was too slight for any of those.
+	Recovered time.Duration
 }
 
 // History is a whole run.
@@ -167,6 +182,7 @@ type History struct {
 	Tenures      map[string][]Tenure
 	Ledgers      map[string]Ledger
 	Disturbances []Disturbance
+	Stints       []Stint
 	// Slack is added to every bound on lateness. No bound on earliness has any.
 	Slack time.Duration
 	// Drift is the fraction by which an instance's clock may run faster or slower than the recorder's.

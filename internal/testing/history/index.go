@@ -20,13 +20,19 @@ type lease struct {
 	requests map[string][]*Call
 	// sharers are the calls that have each Shared id.
 	sharers map[string][]*Call
+	// handovers are the calls of that kind that may have been applied.
+	handovers []*Call
 	// tenures are in the order of their generations.
 	tenures []*tenure
 	ledger  Ledger
 	// position is where each applied write first stands in the ledger, from 1.
 	position map[string]int
 	watches  [][]segment
-	// disturbances leaves out those that were over before the first call or began long after the last.
+	// guests are the joint writes of other leases that name this one.
+	guests []guest
+	// family is nil unless this is a name with seats, or one of them.
+	family *family
+	// disturbances leaves out those that were over well before the first call or began long after the last.
 	disturbances []Disturbance
 }
 
@@ -42,6 +48,8 @@ type tenure struct {
 	trusted, touched time.Duration
 	// released, revoked and forced are the first sendings of each.
 	released, revoked, forced time.Duration
+	// overstayed is the first moment at which a handover lets the service revoke it.
+	overstayed time.Duration
 }
 
 // segment is what one watcher saw of one lease from one snapshot to the next.
@@ -53,12 +61,14 @@ type segment struct {
 
 func index(history *History) []*lease {
 	byName := map[string]*lease{}
+	won := seatsWon(history)
 	for i := range history.Calls {
 		call := &history.Calls[i]
-		if byName[call.Name] == nil {
-			byName[call.Name] = &lease{history: history, name: call.Name}
+		name := call.filedUnder(won)
+		if byName[name] == nil {
+			byName[name] = &lease{history: history, name: name}
 		}
-		byName[call.Name].calls = append(byName[call.Name].calls, call)
+		byName[name].calls = append(byName[name].calls, call)
 	}
 	for _, events := range history.Watchers {
 		splitWatch(events, byName)
@@ -67,7 +77,10 @@ func index(history *History) []*lease {
 	for _, l := range leases {
 		l.indexCalls()
 		l.indexTenures()
+		l.indexHandovers()
 	}
+	indexGuests(leases, byName)
+	indexFamilies(leases)
 	return leases
 }
 
@@ -112,7 +125,7 @@ func (l *lease) indexCalls() {
 		}
 	}
 	for _, disturbance := range l.history.Disturbances {
-		if disturbance.To >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+isolation+l.history.Slack) {
+		if disturbance.To+2*holderGrace >= l.calls[0].Sent && disturbance.From <= horizon+2*(longest+isolation+l.history.Slack) {
 			l.disturbances = append(l.disturbances, disturbance)
 		}
 	}
@@ -193,12 +206,15 @@ func (c *Call) showsCurrent() bool {
 	if c.Outcome == Held {
 		return c.Generation != 0
 	}
-	return c.Outcome == Done && c.Generation != 0 && slices.Contains([]Kind{Acquire, Renew, Check, Write, Get}, c.Kind)
+	return c.Outcome == Done && c.Generation != 0 && slices.Contains([]Kind{Acquire, Renew, Check, Write, Get, Handover}, c.Kind)
 }
 
 // showsEnded reports whether the answer says that the call's generation is not current.
 func (c *Call) showsEnded() bool {
-	return c.Outcome == Lost || c.Outcome == Done && (c.Kind == Release || c.Kind == Revoke)
+	if c.Outcome == Lost {
+		return len(c.Also) == 0 || c.Blamed == c.Name
+	}
+	return c.Outcome == Done && (c.Kind == Release || c.Kind == Revoke)
 }
 
 // asOf is the earliest moment that an answer may describe. A replayed write or

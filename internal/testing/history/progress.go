@@ -14,7 +14,7 @@ const (
 	isolation = 3 * time.Second
 )
 
-// prompt is G7: a silent tenure lapses on time, and a waiter does not stand before a
+// prompt is G7: a silent tenure lapses on time or as a grace ends, and a waiter does not stand before a
 // free lease. Dead instances and vanished waiters may delay a hand-off by isolation in
 // all. Any other disturbance leaves it unjudged.
 func prompt(l *lease, f *findings) {
@@ -26,7 +26,7 @@ func prompt(l *lease, f *findings) {
 		since, lapse, delay := min(t.released, t.ended), t.ended, time.Duration(0)
 		if t.Reason == Expired {
 			since = max(t.touched, t.began)
-			lapse = since + l.history.longest(t.request.TTL)
+			lapse = l.afterGrace(since, since+l.history.longest(t.request.TTL))
 			delay = l.history.longest(t.request.LockDelay)
 			if l.writing(t, lapse, lapse+allowed) {
 				allowed += eviction
@@ -49,7 +49,7 @@ func prompt(l *lease, f *findings) {
 				continue
 			}
 		}
-		if l.awaited(since, free, due) {
+		if l.awaited(t, since, free, due) {
 			f.require(next.began <= due, "the lease was free by %v after generation %d, but a waiter still had no grant %v later",
 				free, t.Generation, due-free)
 		}
@@ -58,10 +58,12 @@ func prompt(l *lease, f *findings) {
 
 // writing reports whether a write of the tenure may have been running within a span.
 func (l *lease) writing(t *tenure, from, to time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
+	running := func(call *Call) bool {
 		outlasts := call.Answered >= from || call.Slow && !call.definite()
-		return call.Kind == Write && call.Generation == t.Generation && call.Sent <= to && outlasts
-	})
+		return call.Kind == Write && call.Sent <= to && outlasts
+	}
+	return slices.ContainsFunc(l.calls, func(call *Call) bool { return call.Generation == t.Generation && running(call) }) ||
+		slices.ContainsFunc(l.guests, func(write guest) bool { return write.generation == t.Generation && running(write.Call) })
 }
 
 // dueAfterDeaths is an allowance after a moment, or after the last instance to die before it has run out.
@@ -89,26 +91,32 @@ func (l *lease) grantedUnheard(t *tenure) bool {
 
 // vanished reports whether a waiter may have left its place behind by a moment.
 func (l *lease) vanished(by time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
-		if call.Kind != Acquire || call.Wait == 0 || call.Sent > by || call.definite() {
-			return false
-		}
-		answer := l.answer(call.Request)
-		return answer == nil || answer.Answered > by
+	return slices.ContainsFunc(l.sharingQueue(), func(member *lease) bool {
+		return slices.ContainsFunc(member.calls, func(call *Call) bool {
+			if call.Kind != Acquire || call.Wait == 0 || call.Sent > by || call.definite() {
+				return false
+			}
+			answer := member.answer(call.Request)
+			return answer == nil || answer.Answered > by
+		})
 	})
 }
 
 // awaited reports whether someone was waiting at from and willing to wait until to, on
-// an instance that had been well since the last holder was heard of.
-func (l *lease) awaited(since, from, to time.Duration) bool {
-	return slices.ContainsFunc(l.calls, func(call *Call) bool {
-		waiting := call.Kind == Acquire && call.Sent <= from && call.Answered > from && call.Sent+l.history.shortest(call.Wait) > to
-		return waiting && (call.Outcome == Done || call.Outcome == Held) && l.well(call.Instance, since, to)
+// an instance that had been well since the last holder was heard of. One who took
+// another seat meanwhile does not count.
+func (l *lease) awaited(last *tenure, since, from, to time.Duration) bool {
+	return slices.ContainsFunc(l.sharingQueue(), func(member *lease) bool {
+		return slices.ContainsFunc(member.calls, func(call *Call) bool {
+			waiting := call.Kind == Acquire && call.Sent <= from && call.Answered > from && call.Sent+l.history.shortest(call.Wait) > to
+			eligible := call.Seats == last.request.Seats && (member == l || call.Answered > to)
+			return waiting && eligible && (call.Outcome == Done || call.Outcome == Held) && l.well(call.Instance, since, to)
+		})
 	})
 }
 
 // fair is G8: a waiter on a healthy instance is not overtaken by a request sent
-// after it was seen in the queue, and its TTL starts only when it is served.
+// after it was seen in the queue, unless a handover named that one, and its TTL starts only when it is served.
 func fair(l *lease, f *findings) {
 	seen := map[string]time.Duration{}
 	for _, call := range l.calls {
@@ -124,7 +132,7 @@ func fair(l *lease, f *findings) {
 			continue
 		}
 		overtaken := slices.ContainsFunc(l.tenures, func(t *tenure) bool {
-			if t.request == nil || t.request.Sent <= queued || l.rival(t.request) != nil {
+			if t.request == nil || t.request.Sent <= queued || l.rival(t.request) != nil || l.chosen(t.Request, t.began) {
 				return false
 			}
 			return waiter.Outcome == Done && t.Generation < waiter.Generation ||

@@ -46,10 +46,29 @@ func (w *world) startClients() {
 		}
 		add(group, 20*time.Second, (*client).operate)
 	}
+	for range 2 {
+		add(jointFirst, 20*time.Second, (*client).holdJointly)
+	}
+	add(jointSecond, 20*time.Second, (*client).contend)
+	add(jointSecond, 20*time.Second, (*client).operate)
+	for i := range 4 {
+		add(fmt.Sprint("pausing", i/2), 20*time.Second, (*client).rideOut)
+	}
+	for i := range 2 {
+		group := fmt.Sprint("seated", i)
+		for range 3 + w.random.IntN(5) {
+			add(group, 20*time.Second, (*client).sit)
+		}
+		add(group, 20*time.Second, (*client).operateSeats)
+	}
 	// These wait long behind long tenures, so that an instance has waiters when it dies.
 	for range 8 {
 		add("queued", time.Hour, (*client).queue)
 	}
+	for range 5 {
+		add("handed", time.Hour, (*client).linger)
+	}
+	add("handed", time.Hour, (*client).direct)
 }
 
 func (c *client) name() string {
@@ -245,16 +264,20 @@ func (c *client) leave(tenure history.Call) {
 	}
 }
 
-// operate looks at a lease, and sometimes revokes or purges it.
-func (c *client) operate() {
+func (c *client) operate() { c.operateOn(c.name()) }
+
+// operateOn looks at a lease, and sometimes revokes it, hands it over or purges it.
+func (c *client) operateOn(name string) {
 	c.pause(400 * time.Millisecond)
-	seen := c.do(request{Call: history.Call{Kind: history.Get, Name: c.name()}})
+	seen := c.do(request{Call: history.Call{Kind: history.Get, Name: name}})
 	switch {
 	case seen.Generation != 0 && c.chance(25):
 		revoke := c.under(seen, history.Revoke)
 		revoke.Force = c.chance(2)
 		c.do(revoke)
 		c.read(seen.Name)
+	case seen.Generation != 0 && c.chance(10):
+		c.handOver(seen)
 	case seen.Generation == 0:
 		c.do(c.under(seen, history.Purge))
 	}

@@ -48,8 +48,32 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"\treturn done\n", "\tif store.Classify(done.Err) == store.Unknown {\n\t\tdone.Err = nil\n\t}\n\treturn done\n",
 		},
 		{
+			"a renewal that takes any tenure for its own", "G16 pause", core + "lease/tenure.go",
+			"func (r Renew) apply(c *Change) Outcome {\n", "func (r Renew) apply(c *Change) Outcome {\n\tr.Generation = c.State.Generation\n",
+		},
+		{
+			"a grace of 15 s", "G7 prompt", core + "instance/contact.go",
+			"holderGrace = 5 * time.Second", "holderGrace = 15 * time.Second",
+		},
+		{
 			"a newcomer at the head of the queue", "G8 fair", core + "lease/acquire.go",
 			"state.Queue = append(state.Queue, Waiter{", "state.Queue = slices.Insert(state.Queue, 0, Waiter{",
+		},
+		{
+			"a handover that leaves the queue as it was", "G15 next", core + "lease/handover.go",
+			".promote(place)", ".promote(0)",
+		},
+		{
+			"a handover that swaps two places", "G15 order", core + "lease/handover.go",
+			"copy(queue[1:], queue[:place])", "queue[place] = queue[0]",
+		},
+		{
+			"a grace that counts from the request", "G15 grace", core + "instance/handover.go",
+			"request.Notice + request.Grace", "request.Grace",
+		},
+		{
+			"a holder that is never revoked for a handover", "G15 grace", core + "instance/deadlines.go",
+			"consider(enforce, at)", "_ = at",
 		},
 		{
 			"a gap that watchers are not told of", "G9 watch", service + "coordinator/stream.go",
@@ -62,6 +86,22 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 		{
 			"a write that does not complete its job", "G11 jobs", core + "instance/writes.go",
 			"w.Job = &job", "_ = job",
+		},
+		{
+			"a joint write that locks only its own fence", "G14 joint", service + "writer/writer.go",
+			"writes = append(writes, w.Write)", "writes = append(writes, w.Write)\nwrites[len(writes)-1].Also = nil",
+		},
+		{
+			"a purge that forgets the number of seats in use", "G13 at most N", "internal/store/seats.go",
+			"return true, err", "return false, err",
+		},
+		{
+			"a seat for whoever asks as it falls free", "G13 first come", core + "lease/acquire.go",
+			"case a.inTurn(c, place) && a.Seats > 0:", "case c.State.Grantable() && a.Seats > 0:",
+		},
+		{
+			"a free seat that wakes nobody", "G7 prompt", core + "instance/seats.go",
+			"m.wake(owner, &owner.state)", "",
 		},
 	}
 	if testing.Short() {

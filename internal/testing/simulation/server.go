@@ -22,6 +22,7 @@ import (
 	"github.com/leasedhq/leased/internal/testing/history"
 	"github.com/leasedhq/leased/internal/testing/simulation/model"
 	"github.com/leasedhq/leased/internal/testing/simulation/scheduler"
+	"github.com/leasedhq/leased/internal/wire"
 )
 
 // The callers' collections. Each write adds its request id to its lease's list in
@@ -86,6 +87,7 @@ func ruleFor(call *history.Call) lease.Command {
 	case history.Acquire:
 		return &lease.Acquire{
 			Key: call.Request, Digest: []byte("acquire"), Holder: call.Request, JobKey: call.JobKey, TTL: call.TTL, LockDelay: call.LockDelay,
+			Seats: int32(call.Seats),
 		}
 	case history.Renew:
 		return lease.Renew{Generation: call.Generation}
@@ -93,6 +95,8 @@ func ruleFor(call *history.Call) lease.Command {
 		return lease.Release{Generation: call.Generation, CompleteJob: call.CompleteJob}
 	case history.Revoke:
 		return lease.Revoke{Generation: call.Generation, Force: call.Force}
+	case history.Handover:
+		return lease.Handover{Generation: call.Generation, To: call.To, Grace: call.Grace, RenewAfter: wire.RenewAfter}
 	case history.Check:
 		return lease.Check{Generation: call.Generation}
 	default:
@@ -108,7 +112,7 @@ func (w *world) writeFor(r *request) *instance.Write {
 	statements := append(append(make([]store.Statement, 0, len(r.before)+2), r.before...),
 		model.Push(rows, r.Name, r.Request, model.AnyLength), model.Push(ledgers, r.Name, r.Request, length))
 	return &instance.Write{
-		Write:       store.Write{Name: r.Name, Generation: r.Generation, Statements: statements},
+		Write:       store.Write{Name: r.Name, Generation: r.Generation, Also: alsoOf(&r.Call), Statements: statements},
 		CompleteJob: r.CompleteJob, RequestID: r.Request, Digest: []byte("write"), Judge: judge{w},
 	}
 }
@@ -142,6 +146,7 @@ func answered(call history.Call, answer *instance.Answer) history.Call {
 	case refusal != nil:
 		call.Outcome = outcomeOf(refusal.Cause)
 		call.Result = string(refusal.Cause)
+		call.Blamed = refusal.Details["name"]
 		if call.Kind == history.Acquire && call.Outcome != history.JobCompleted {
 			call.Generation = refusal.Generation
 		}
@@ -150,6 +155,7 @@ func answered(call history.Call, answer *instance.Answer) history.Call {
 		call.Result = string(answer.Response)
 		if call.Kind == history.Acquire {
 			call.Generation = answer.Outcome.Tenure.Generation
+			call.Seat = int(answer.Outcome.Tenure.Seat)
 		}
 		if call.Kind == history.Get {
 			noteState(&call, answer.Outcome.State)
@@ -175,8 +181,12 @@ func outcomeOf(cause lease.Cause) history.Outcome {
 		return history.Held
 	case lease.CauseLost, lease.CauseStale:
 		return history.Lost
+	case lease.CauseNoSuchWaiter:
+		return history.NoWaiter
 	case lease.CauseDisplaced:
 		return history.Displaced
+	case lease.CauseSeatsDiffer:
+		return history.SeatsDiffer
 	case lease.CauseJobCompleted:
 		return history.JobCompleted
 	case lease.CauseExpectationFailed:

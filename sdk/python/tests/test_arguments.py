@@ -32,6 +32,13 @@ from leased.v1 import errors_pb2
         ("wait", -1),
         ("wait", True),
         ("lock_delay", 61),
+        ("seats", 0),
+        ("seats", True),
+        ("seats", 2.0),
+        ("also", "ledger"),
+        ("also", None),
+        ("also", [""]),
+        ("also", [b"ledger"]),
     ],
 )
 def test_bad_terms_never_reach_the_service(
@@ -141,4 +148,5 @@ def test_a_generator_is_not_taken_for_finished_work(service: Service, client: le
 
 def test_every_reason_has_a_type() -> None:
     reasons = {value.name.removeprefix("ERROR_REASON_") for value in errors_pb2.ErrorReason.DESCRIPTOR.values}
-    assert reasons - {"UNSPECIFIED"} == set(_ERRORS)
+    # Only an operator's Handover, which the client does not call, gives NO_SUCH_WAITER.
+    assert reasons - {"UNSPECIFIED", "NO_SUCH_WAITER"} == set(_ERRORS)
