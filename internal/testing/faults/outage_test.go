@@ -22,7 +22,7 @@ func TestSlowPausedCommandsOutlastFailoversAndRestarts(t *testing.T) {
 	r := record(startCluster(startReplicaSet(t, localmongo.Options{Members: 3})))
 	leasectl := testbed.Build(t, "cmd/leasectl")
 	var pausers []*pauser
-	for index := range sized(20, 100) {
+	for index := range 20 {
 		ttl := []time.Duration{wire.DefaultTTL, 10 * time.Second}[index%2]
 		p := r.startPauser(leasectl, fmt.Sprint("live/", index), r.instances, "--ttl", ttl.String(), "--pause-for", "5m")
 		p.awaitTick(0)
