@@ -176,6 +176,8 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 		}
 	}
 	if at, due := m.graceEnds(e); due {
+		// A holder that could not renew has not heard of the request, and cannot have released.
+		at = later(at, m.expirableFrom(e.stopRequest.since))
 		consider(enforce, at)
 	}
 	switch e.offer.seen.instance {
@@ -227,7 +229,7 @@ func (m *Machine) actOnDeadline(e *entry) {
 	if next == nothing || e.acting {
 		return
 	}
-	if next == lapse || next == enforce || next == passOver || next == vacate {
+	if next == lapse || next == passOver || next == vacate {
 		// These punish a silence, which may have been MongoDB's or this instance's own.
 		at = later(at, m.trustedFrom())
 	}

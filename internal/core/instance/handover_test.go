@@ -77,7 +77,7 @@ func TestNobodyIsRevokedForAHandoverJustAfterAnElection(t *testing.T) {
 	s.wait(900 * time.Millisecond)
 	s.elections++
 	s.step(Tick{Elections: s.elections})
-	s.wait(instanceGrace - time.Nanosecond)
+	s.wait(holderGrace - time.Nanosecond)
 	s.want()
 	s.wait(time.Nanosecond)
 	s.want("isolated job Enforce")
