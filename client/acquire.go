@@ -74,6 +74,9 @@ func (c *Client) acquireOne(ctx context.Context, name string, settings *leaseSet
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if err := c.checkNotReleasing(name, settings.requestID); err != nil {
+		return nil, err
+	}
 	a := &acquisition{client: c, name: name, settings: settings, started: time.Now()}
 	traced, span := c.telemetry.trace(ctx, "leased.Acquire", name)
 	granted, err := a.obtain(traced)

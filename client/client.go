@@ -41,6 +41,8 @@ type Client struct {
 	mutex  sync.Mutex
 	closed bool
 	leases map[*Lease]struct{}
+	// releasing has the leases whose release goes on in the background.
+	releasing map[*Lease]struct{}
 	// background counts renewals, hand-backs and late releases; enter adds to it.
 	background sync.WaitGroup
 }
@@ -101,12 +103,13 @@ func New(addresses []string, options ...Option) (*Client, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	c := &Client{
-		pool:     pool,
-		holder:   defaultHolder(),
-		nonce:    rand.Text(),
-		retryFor: settings.retryFor,
-		logger:   cmp.Or(settings.logger, slog.Default()),
-		leases:   map[*Lease]struct{}{},
+		pool:      pool,
+		holder:    defaultHolder(),
+		nonce:     rand.Text(),
+		retryFor:  settings.retryFor,
+		logger:    cmp.Or(settings.logger, slog.Default()),
+		leases:    map[*Lease]struct{}{},
+		releasing: map[*Lease]struct{}{},
 	}
 	if err := c.telemetry.start(settings.providers); err != nil {
 		pool.Close()

@@ -2,6 +2,8 @@ package client
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 )
 
 // keepReleasing goes on with a release that got no answer, until it has one or the client
@@ -15,12 +17,39 @@ func (l *Lease) keepReleasing() {
 	if !c.enter() {
 		return
 	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.releasing[l] = struct{}{}
 	go func() {
 		defer c.background.Done()
+		defer c.forgetRelease(l)
 		for c.open.Err() == nil {
 			if err := l.Release(c.open); !errors.Is(err, ErrUnavailable) {
 				return
 			}
 		}
 	}()
+}
+
+func (c *Client) forgetRelease(lease *Lease) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	delete(c.releasing, lease)
+}
+
+// checkNotReleasing answers a caller's request id as the service will once its release has
+// arrived. Until then the service would give the tenure back, only for that release to end it.
+func (c *Client) checkNotReleasing(name, requestID string) error {
+	if requestID == "" {
+		return nil
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for lease := range c.releasing {
+		covers := lease.name == name || slices.ContainsFunc(lease.also, func(other Tenure) bool { return other.Name == name })
+		if covers && lease.settings.requestID == requestID {
+			return fmt.Errorf("%w: the tenure of request id %q is being released", ErrLost, requestID)
+		}
+	}
+	return nil
 }

@@ -48,3 +48,17 @@ func TestALateReleaseHoldsUpNoShutdown(t *testing.T) {
 		equal(t, "the end", s.now(), time.Minute+time.Second)
 	})
 }
+
+// The service would answer the id with the same tenure, and the late release would end it under the new work.
+func TestARequestIDDoesNotGetBackATenureThatIsBeingReleased(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		on(s, func(releaseCall) error { return errUnavailable })
+		must(t, c.Lead(t.Context(), "job", func(context.Context, *client.Lease) error { return nil }, client.RequestID("pod"), client.Also("ledger")))
+		for _, name := range []string{"job", "ledger"} {
+			_, err := c.Acquire(t.Context(), name, client.RequestID("pod"))
+			wantError(t, err, client.ErrLost)
+		}
+		acquire(t, c, "other", client.RequestID("pod"))
+		acquire(t, c, "job", client.RequestID("next"))
+	})
+}
