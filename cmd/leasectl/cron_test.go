@@ -149,7 +149,7 @@ func missedInOutage(b bed) {
 
 func missedWhileDisabled(b bed) {
 	dropsMissedSlots(b, "", func() { b.ends(b.start("disable", "--reason", "audit"), 0, ``) }, func() {
-		b.ends(b.start("jobs", "--check"), 1, `Job status: +overdue: disabled: audit;.* no host has started`)
+		b.ends(b.start("jobs", "--check"), 1, `Job status: +overdue\nWhy: +disabled: audit;.* no host has started`)
 		b.ends(b.start("enable"), 0, ``)
 	})
 }
@@ -183,7 +183,7 @@ func triesAcrossHosts(b bed) {
 	if keys := j.keys(); len(keys) != 4 {
 		b.Errorf("want 4 tries, got %v", keys)
 	}
-	b.ends(b.start("jobs"), 0, `Job status: +failed: try 4/4 of \S+ on \S+: failed \(exit 7\)`)
+	b.ends(b.start("jobs"), 0, `Job status: +failed\nWhy: +try 4/4 of \S+ on \S+: failed \(exit 7\)`)
 }
 
 func crashedTry(b bed) {

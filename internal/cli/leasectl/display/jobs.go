@@ -44,7 +44,10 @@ func (p Printer) jobRows(state *leasedv1.LeaseState) [][]string {
 	if job == nil {
 		return nil
 	}
-	rows := [][]string{{"Schedule:", job.GetSlot().GetSchedule()}, {"Job status:", withReason(p.jobStatus(state), p.why(state))}}
+	rows := [][]string{{"Schedule:", job.GetSlot().GetSchedule()}, {"Job status:", p.jobStatus(state)}}
+	if why := p.why(state); why != "" {
+		rows = append(rows, []string{"Why:", why})
+	}
 	if success := job.GetLastSuccess(); success != nil {
 		rows = append(rows, []string{"Last success:", fmt.Sprintf("%s, at %s, job %s", success.GetHolder(), p.clock(success.GetCompletedAt()), success.GetJobKey())})
 	}
