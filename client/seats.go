@@ -14,7 +14,7 @@ import (
 // [OncePer], [Slot], [RequestID] or [Also].
 func Seats(count int) LeaseOption { return func(s *leaseSettings) { s.seats = count } }
 
-// Seat is the number, from 1, of the seat that the tenure has. It is zero without [Seats].
+// Seat is the number, from 1, of the seat that the tenure has. It is zero for a plain lease, and so for Seats(1).
 func (l *Lease) Seat() int { return l.seat }
 
 func (s *leaseSettings) checkSeats() error {
@@ -37,7 +37,7 @@ func (s *leaseSettings) checkSeats() error {
 // subject says which lease answered the request for name.
 func (s *leaseSettings) subject(name string, granted *leasedv1.Lease) subject {
 	if s.seats <= 1 {
-		return subject{asked: name, name: name, seat: s.seats}
+		return subject{asked: name, name: name}
 	}
 	return subject{asked: name, name: granted.GetName(), seat: int(granted.GetSeat())}
 }

@@ -48,7 +48,7 @@ func TestEveryCallAfterTheGrantHasTheSeatsName(t *testing.T) {
 
 func TestOneSeatIsAPlainLease(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
-		equal(t, "the only seat", acquire(t, c, "one", client.Seats(1), client.JobKey("may")).Seat(), 1)
+		equal(t, "the only seat", acquire(t, c, "one", client.Seats(1), client.JobKey("may")).Seat(), 0)
 		equal(t, "a plain lease's seat", acquire(t, c, "plain").Seat(), 0)
 		equal(t, "plain requests", names(s.acquires()), []string{"one", "plain"})
 	})

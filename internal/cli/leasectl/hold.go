@@ -86,7 +86,7 @@ func (r *runner) supervise(lease *client.Lease, uriVariables []string) (supervis
 	result, err := supervise.Run(ctx, supervise.Command{
 		Arguments: r.job.Arguments, Deadline: lease.Deadline, Grace: r.job.Grace, Signals: r.signals,
 		Yield: lease.Handover(),
-		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, seatAndAlsoVariables(lease), []string{
+		Environment: slices.Concat(inheritedEnvironment(), r.environment, uriVariables, r.job.seatAndAlsoVariables(lease), []string{
 			EnvName + "=" + lease.Name(),
 			EnvGeneration + "=" + strconv.FormatInt(lease.Generation(), 10),
 			envJobKey + "=" + r.job.JobKey,

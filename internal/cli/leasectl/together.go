@@ -39,10 +39,11 @@ func tenuresOf(lease *client.Lease) []client.Tenure {
 }
 
 // seatAndAlsoVariables sets both even if they are empty, to hide those of a run around this one.
-func seatAndAlsoVariables(lease *client.Lease) []string {
+func (c Claim) seatAndAlsoVariables(lease *client.Lease) []string {
 	seat := ""
-	if lease.Seat() > 0 {
-		seat = strconv.Itoa(lease.Seat())
+	if c.Seats > 0 {
+		// One seat is a plain lease, which has no number.
+		seat = strconv.Itoa(max(lease.Seat(), 1))
 	}
 	also := url.Values{}
 	for _, other := range lease.Also() {
