@@ -25,6 +25,7 @@ func TestOutages(t *testing.T) {
 		"a paused command is killed when its time is up":                pausedTooLong,
 		"a paused seat is resumed":                                      pausedSeat,
 		"a stopped holder releases after a restart":                     releasedAfterRestart,
+		"a job that ended in an outage completes after a restart":       completedAfterRestart,
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -94,4 +95,15 @@ func releasedAfterRestart(b bed, instance *testbed.Instance) {
 	b.ends(standby, 0, `leading`)
 	b.ends(run, 124, `lease is lost`)
 	b.ends(b.start("history"), 0, `(?m)^`+strconv.Itoa(generation)+` .* released$`)
+}
+
+func completedAfterRestart(b bed, instance *testbed.Instance) {
+	run := b.start("run", "--ttl", "6s", "--grace", "100ms", "--timeout", "1s", "--job-key", "tonight", "--", "sh", "-c", idler)
+	b.prints(run, "ready")
+	instance.Kill()
+	run.Signal(syscall.SIGUSR1)
+	b.prints(run, "could not complete job tonight yet")
+	instance.Restart()
+	b.ends(run, 125, `its job may run again`)
+	b.ends(b.start("history"), 0, `tonight \(completed\)`)
 }

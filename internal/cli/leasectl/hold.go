@@ -141,7 +141,7 @@ func (r *runner) checkNotLost(ctx context.Context, lease *client.Lease) error {
 	return nil
 }
 
-// complete keeps trying for as long as the tenure lasts: giving up would repeat the job.
+// complete keeps trying for as long as the tenure lasts, and then in the background: giving up would repeat the job.
 func (r *runner) complete(ctx context.Context, lease *client.Lease) error {
 	deadline, _ := lease.Deadline()
 	deadline = deadline.Add(r.job.PauseFor)
@@ -151,7 +151,11 @@ func (r *runner) complete(ctx context.Context, lease *client.Lease) error {
 			return nil
 		case errors.Is(err, client.ErrLost):
 			return fmt.Errorf("%w: the command succeeded, but too late to complete its job: %w", errStopped, err)
-		case !errors.Is(err, client.ErrUnknownOutcome) || ctx.Err() != nil || time.Now().After(deadline):
+		case !errors.Is(err, client.ErrUnknownOutcome) || ctx.Err() != nil:
+			return fmt.Errorf("the command succeeded, but its job may run again: %w", err)
+		case time.Now().After(deadline):
+			r.print.Notef("could not complete job %s yet; still trying", lease.JobKey())
+			r.late.running.Go(func() { keepTrying(r.late.ctx, lease.Complete) })
 			return fmt.Errorf("the command succeeded, but its job may run again: %w", err)
 		}
 	}

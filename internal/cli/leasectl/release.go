@@ -31,15 +31,16 @@ func (r *runner) release(ctx context.Context, lease *client.Lease) {
 	case err == nil:
 	case errors.Is(err, client.ErrUnavailable), ctx.Err() != nil:
 		r.print.Notef("could not release %s yet; it lapses by itself if no later try succeeds: %v", lease.Name(), err)
-		r.late.running.Go(func() { keepReleasing(r.late.ctx, lease) })
+		r.late.running.Go(func() { keepTrying(r.late.ctx, lease.Release) })
 	default:
 		r.print.Notef("could not release %s, which will lapse by itself: %v", lease.Name(), err)
 	}
 }
 
-func keepReleasing(ctx context.Context, lease *client.Lease) {
+// keepTrying repeats a release or a completion until it is answered.
+func keepTrying(ctx context.Context, release func(context.Context) error) {
 	for ctx.Err() == nil {
-		if err := lease.Release(ctx); !errors.Is(err, client.ErrUnavailable) {
+		if err := release(ctx); !errors.Is(err, client.ErrUnavailable) {
 			return
 		}
 	}
