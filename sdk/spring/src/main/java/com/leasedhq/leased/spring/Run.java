@@ -1,0 +1,73 @@
+package com.leasedhq.leased.spring;
+
+import com.leasedhq.leased.Lease;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * One thread's work under one lease. From {@link RunningWork#begin} until {@link #finish}, the lease
+ * is the thread's {@link CurrentLease}, and a loss, a handover or a shutdown interrupts the thread.
+ */
+final class Run implements AutoCloseable {
+  /** Why work was told to stop. */
+  enum Stop {
+    LOSS,
+    HANDOVER,
+    SHUTDOWN
+  }
+
+  private final Lease lease;
+  private final Thread thread = Thread.currentThread();
+  private final CurrentLease.Binding binding;
+  private final CompletableFuture<Void> closed = new CompletableFuture<>();
+  private Stop stop;
+  private boolean finished;
+
+  private Run(Lease lease) {
+    this.lease = lease;
+    this.binding = CurrentLease.bind(lease);
+  }
+
+  static Run begin(Lease lease) {
+    Run run = new Run(lease);
+    lease.whenEnded().thenRun(() -> run.tellToStop(Stop.LOSS));
+    lease.whenAskedToStop().thenRun(() -> run.tellToStop(Stop.HANDOVER));
+    return run;
+  }
+
+  /** Interrupts the thread, at most once, and never after the work has finished. */
+  synchronized void tellToStop(Stop reason) {
+    if (!finished && stop == null) {
+      stop = reason;
+      thread.interrupt();
+    }
+  }
+
+  /** Notes that the work has returned, and says whether it had been told to stop. */
+  synchronized Optional<Stop> finish() {
+    if (!finished) {
+      finished = true;
+      binding.close();
+      if (stop != null && thread == Thread.currentThread()) {
+        // The interrupt was meant for this work, not for what the thread does next.
+        Thread.interrupted();
+      }
+    }
+    return Optional.ofNullable(stop);
+  }
+
+  CompletableFuture<Void> whenClosed() {
+    return closed;
+  }
+
+  /** Finishes, and releases the lease. */
+  @Override
+  public void close() {
+    finish();
+    try {
+      lease.close();
+    } finally {
+      closed.complete(null);
+    }
+  }
+}
