@@ -6,6 +6,7 @@ import com.leasedhq.leased.v1.JointURIRequest;
 import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.TenureID;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
@@ -122,6 +123,14 @@ public final class Lease implements AutoCloseable {
    * @throws LeasedException with the reason {@code NO_GATEWAY} if the service has no gateway
    */
   public String fencedUri(String database) throws InterruptedException {
+    return fencedUri(database, List.of());
+  }
+
+  /**
+   * A {@link #fencedUri(String)} that the other leases fence too: the end of any one refuses its
+   * writes. They may have 16 tenures in all.
+   */
+  public String fencedUri(String database, List<Lease> others) throws InterruptedException {
     FencedURIRequest request =
         FencedURIRequest.newBuilder()
             .setName(name())
@@ -129,15 +138,24 @@ public final class Lease implements AutoCloseable {
             .setDatabase(Fields.label("database", database))
             .build();
     joint.ensureHeld();
+    List<TenureID> also = new ArrayList<>(joint.also);
+    for (Lease other : others) {
+      other.ensureHeld();
+      also.add(other.tenure.id());
+      also.addAll(other.joint.also);
+    }
     try {
       Transport transport = tenure.transport;
-      if (joint.also.isEmpty()) {
+      if (also.isEmpty()) {
         return transport.call(name(), LeaseServiceGrpc.getFencedURIMethod(), request).getUri();
       }
-      var underAll = JointURIRequest.newBuilder().setUri(request).addAllAlso(joint.also).build();
+      var underAll = JointURIRequest.newBuilder().setUri(request).addAllAlso(also).build();
       return transport.call(name(), LeaseServiceGrpc.getJointURIMethod(), underAll).getUri();
     } catch (LeaseLostException loss) {
-      tenure.end(loss);
+      // With others the loss may be one of theirs. The renewals will tell.
+      if (others.isEmpty()) {
+        tenure.end(loss);
+      }
       throw loss;
     }
   }
