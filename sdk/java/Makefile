@@ -24,5 +24,5 @@ package-test:
 	$(MAVEN) install -Dmaven.test.skip
 	project=$$(mktemp -d) && trap 'rm -rf "$$project"' EXIT && \
 		cp -R example/pom.xml example/src "$$project" && cd "$$project" && \
-		$(MAVEN) package && \
-		java $(QUICK) -jar target/settlement.jar --settlement.cron='* * * * * *' --settlement.once=true
+		$(MAVEN) compile dependency:build-classpath -Dmdep.outputFile=classpath && \
+		java $(QUICK) -cp "target/classes:$$(cat classpath)" com.example.Leader
