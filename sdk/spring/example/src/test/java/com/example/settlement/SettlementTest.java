@@ -141,7 +141,7 @@ class SettlementTest {
   }
 
   private String holder() throws InterruptedException {
-    return leased.get("settlement").getState().getLease().getHolder();
+    return leased.get("settlement").getLease().getHolder();
   }
 
   private void launch(String name, String... command) throws IOException {
