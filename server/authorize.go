@@ -80,10 +80,14 @@ func (i *instance) identify(ctx context.Context, call *tap.Info) (context.Contex
 	if values := call.Header["authorization"]; len(values) > 0 {
 		credential = bearer(values[0])
 	}
-	caller, err := i.gate.Identify(from.Addr.String(), credential, connection)
+	return i.identifyCaller(ctx, call.FullMethodName, from.Addr.String(), credential, connection)
+}
+
+func (i *instance) identifyCaller(ctx context.Context, method, address, credential string, connection *tls.ConnectionState) (context.Context, error) {
+	caller, err := i.gate.Identify(address, credential, connection)
 	if err != nil {
 		refusal := wire.Errorf(wire.Unauthenticated, "%v", err)
-		i.observer.stranger(ctx, call.FullMethodName, from.Addr.String(), refusal)
+		i.observer.stranger(ctx, method, address, refusal)
 		return ctx, refusal
 	}
 	return access.NewContext(ctx, caller), nil

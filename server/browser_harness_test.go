@@ -29,14 +29,17 @@ type browser struct {
 	ctx context.Context
 }
 
+func chromiumOptions() []chromedp.ExecAllocatorOption {
+	return append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))
+}
+
 // newBrowser fails the test on any message in the console, which is where a script's error, a
 // breach of the security policy or a malformed drawing is reported. A 503 is the test's to judge.
 func newBrowser(t *testing.T) browser {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(time.Minute))
-	ctx, stopChromium := chromedp.NewExecAllocator(ctx, options...)
+	ctx, stopChromium := chromedp.NewExecAllocator(ctx, chromiumOptions()...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	messages := chromedp.Console(ctx)
 	var reading sync.WaitGroup

@@ -22,6 +22,8 @@ type Config struct {
 	// HTTPListen is the address of /healthz, /readyz, /metrics and the status
 	// page. The default is 127.0.0.1:7421.
 	HTTPListen string
+	// HTTPAPI also serves every call there as HTTP/JSON, and /openapi.json.
+	HTTPAPI bool
 
 	// AllowWrite binds leases to the collections that they may write, each as
 	// LEASES=DATABASE.COLLECTION, such as "settlement/*=bank.payments". With no

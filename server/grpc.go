@@ -21,6 +21,7 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -41,15 +42,12 @@ const (
 	handshakeTimeout = 5 * time.Second
 )
 
-func (i *instance) newGRPCServer() *grpc.Server {
-	logger := i.config.Logger
-	onPanic := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
-		method, _ := grpc.Method(ctx)
-		logger.ErrorContext(ctx, "call panicked", "method", method, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
-		return status.Error(codes.Internal, "internal error; the service's log has the cause")
-	})
-	logUnary, logStream := debugLogging(logger)
+func apiServices() []grpc.ServiceDesc {
+	return []grpc.ServiceDesc{leasedv1.LeaseService_ServiceDesc, leasedv1.AdminService_ServiceDesc}
+}
 
+func (i *instance) newGRPCServer() *grpc.Server {
+	unary, stream := i.interceptors()
 	options := append(wire.ServerOptions(),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.NumStreamWorkers(streamWorkers),
@@ -58,28 +56,51 @@ func (i *instance) newGRPCServer() *grpc.Server {
 		grpc.WaitForHandlers(true),
 		grpc.ForceServerCodecV2(exactCodec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.InTapHandle(i.identify),
-		grpc.ChainUnaryInterceptor(logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary, adviseUnary),
-		grpc.ChainStreamInterceptor(logStream, i.observer.stream, recovery.StreamServerInterceptor(onPanic), authorizeStream),
+		grpc.ChainUnaryInterceptor(unary...),
+		grpc.ChainStreamInterceptor(stream...),
 	)
 	if secured := i.gate.TLS("h2"); secured != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secured)))
 	}
-	if i.config.traces() {
-		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
-			otelgrpc.WithTracerProvider(i.config.TracerProvider),
-			// The observer measures calls, by the API's outcomes and for far less CPU.
-			otelgrpc.WithMeterProvider(metricnoop.NewMeterProvider()),
-			otelgrpc.WithPropagators(propagation.TraceContext{}),
-			otelgrpc.WithFilter(filters.Not(filters.HealthCheck())),
-		)))
+	if tracing := i.tracing(); tracing != nil {
+		options = append(options, grpc.StatsHandler(tracing))
 	}
 
 	grpcServer := grpc.NewServer(options...)
-	grpcServer.RegisterService(i.admitted(leasedv1.LeaseService_ServiceDesc), i.service)
-	grpcServer.RegisterService(i.admitted(leasedv1.AdminService_ServiceDesc), i.service)
+	for _, service := range apiServices() {
+		grpcServer.RegisterService(i.admitted(service), i.service)
+	}
 	healthv1.RegisterHealthServer(grpcServer, i.readiness)
 	reflection.Register(grpcServer)
 	return grpcServer
+}
+
+// interceptors are what every call passes, over gRPC or HTTP, from the outermost in.
+func (i *instance) interceptors() ([]grpc.UnaryServerInterceptor, []grpc.StreamServerInterceptor) {
+	logger := i.config.Logger
+	onPanic := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
+		method, _ := grpc.Method(ctx)
+		logger.ErrorContext(ctx, "call panicked", "method", method, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "internal error; the service's log has the cause")
+	})
+	logUnary, logStream := debugLogging(logger)
+	unary := []grpc.UnaryServerInterceptor{logUnary, i.observer.unary, recovery.UnaryServerInterceptor(onPanic), authorizeUnary, adviseUnary}
+	stream := []grpc.StreamServerInterceptor{logStream, i.observer.stream, recovery.StreamServerInterceptor(onPanic), authorizeStream}
+	return unary, stream
+}
+
+// tracing gives each call a span. It is nil if the instance records none.
+func (i *instance) tracing() stats.Handler {
+	if !i.config.traces() {
+		return nil
+	}
+	return otelgrpc.NewServerHandler(
+		otelgrpc.WithTracerProvider(i.config.TracerProvider),
+		// The observer measures calls, by the API's outcomes and for far less CPU.
+		otelgrpc.WithMeterProvider(metricnoop.NewMeterProvider()),
+		otelgrpc.WithPropagators(propagation.TraceContext{}),
+		otelgrpc.WithFilter(filters.Not(filters.HealthCheck())),
+	)
 }
 
 // exactCodec gives each reply a buffer of its own size. gRPC queues 64 KB of replies for

@@ -14,39 +14,39 @@ import (
 	"github.com/leasedhq/leased/internal/service/statuspage"
 )
 
-func (i *instance) newHTTPServer() *http.Server {
+func (i *instance) newHTTPServer() (*http.Server, error) {
 	guarded := http.NewServeMux()
 	guarded.Handle("/", statuspage.New(pageSource{i.service}))
 	if i.config.MetricsHandler != nil {
 		guarded.Handle("GET /metrics", i.jobs.after(i.config.MetricsHandler))
 	}
 
-	// Only the probes are open. Whatever else is asked for, known or not, passes the guard first.
+	// Only the probes are open. Whatever else is asked for, known or not, passes a guard first.
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", answerOK)
 	routes.Handle("GET /readyz", i.readiness)
 	routes.Handle("/", i.guard(guarded))
-	return &http.Server{
+	if err := i.routeAPI(routes, guarded); err != nil {
+		return nil, err
+	}
+	server := &http.Server{
 		Handler:        routes,
-		ReadTimeout:    10 * time.Second,
+		ReadTimeout:    uploadTimeout,
 		WriteTimeout:   30 * time.Second,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: maxHeaderBytes,
 		// Mostly failed handshakes, which any port scan or TCP probe causes.
 		ErrorLog: slog.NewLogLogger(i.config.Logger.Handler(), slog.LevelDebug),
 	}
+	closeSilentAtShutdown(server)
+	return server, nil
 }
 
 // guard lets only identified callers through, and attaches them to the request.
 func (i *instance) guard(next http.Handler) http.Handler {
-	// With no authentication, loopback is the only defence, and any web site can
-	// reach it through a visitor's browser by pointing its own name at 127.0.0.1.
-	// Such a request still carries that name.
-	checkHost := !i.config.authenticates() && !i.config.Insecure
 	return http.HandlerFunc(func(writer http.ResponseWriter, request *http.Request) {
-		if checkHost && !isLocal(request.Host, i.config.HTTPListen) {
-			http.Error(writer, "without authentication this page answers only to localhost or an IP address; "+
-				"to serve it under another name, start leased with --auth-file or --insecure", http.StatusForbidden)
+		if !i.answersTo(request.Host) {
+			http.Error(writer, otherHostRefusal, http.StatusForbidden)
 			return
 		}
 		credential := bearer(request.Header.Get("Authorization"))
@@ -69,6 +69,16 @@ func (i *instance) guard(next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(writer, request.WithContext(access.NewContext(request.Context(), caller)))
 	})
+}
+
+const otherHostRefusal = "without authentication this listener answers only to localhost or an IP address; " +
+	"to serve it under another name, start leased with --auth-file or --insecure"
+
+// answersTo vets a Host header. With no authentication, loopback is the only defence, and any
+// web site can reach it through a visitor's browser by pointing its own name at 127.0.0.1.
+// Such a request still carries that name.
+func (i *instance) answersTo(host string) bool {
+	return i.config.authenticates() || i.config.Insecure || isLocal(host, i.config.HTTPListen)
 }
 
 // isLocal reports whether a Host header holds a name that no stranger's DNS controls.

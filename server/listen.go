@@ -1,11 +1,13 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/netutil"
 )
@@ -14,10 +16,25 @@ import (
 const (
 	maxGRPCConnections = 16384
 	maxHTTPConnections = 1024
+	// Over HTTP/1.1 each call in progress needs a connection of its own.
+	maxHTTPAPIConnections = 16384
 )
+
+func listenHTTP(config Config) (net.Listener, error) {
+	if !config.HTTPAPI {
+		return listen(config, "--http-listen", config.HTTPListen, maxHTTPConnections)
+	}
+	// This finds a waiter whose host has vanished in 20 s, as gRPC's pings do.
+	probes := net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 2 * time.Second, Count: 5}
+	return listenWith(net.ListenConfig{KeepAliveConfig: probes}, config, "--http-listen", config.HTTPListen, maxHTTPAPIConnections)
+}
 
 // listen binds the address that a flag gave.
 func listen(config Config, flag, address string, maxConnections int) (net.Listener, error) {
+	return listenWith(net.ListenConfig{}, config, flag, address, maxConnections)
+}
+
+func listenWith(sockets net.ListenConfig, config Config, flag, address string, maxConnections int) (net.Listener, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%s needs HOST:PORT: %w", flag, err)
@@ -25,7 +42,7 @@ func listen(config Config, flag, address string, maxConnections int) (net.Listen
 	if err := checkExposure(config, resolved.IP); err != nil {
 		return nil, fmt.Errorf("%s %s %w", flag, address, err)
 	}
-	listener, err := net.ListenTCP("tcp", resolved)
+	listener, err := sockets.Listen(context.Background(), "tcp", resolved.String())
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s is already in use, perhaps by another leased: stop that program, or choose another address with %s", address, flag)
 	}

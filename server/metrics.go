@@ -82,7 +82,7 @@ func newCallMetrics(meter metric.Meter) (callMetrics, error) {
 		outcomes = append(outcomes, reasonOutcome(wire.Reason(reason)))
 	}
 	methods := callMetrics{}
-	for _, method := range methodsOf(leasedv1.LeaseService_ServiceDesc, leasedv1.AdminService_ServiceDesc) {
+	for _, method := range methodsOf(apiServices()...) {
 		measured := &methodMetrics{name: path.Base(method), calls: map[string]*atomic.Int64{}, duration: duration}
 		measured.labelling = []metric.RecordOption{metric.WithAttributes(attribute.String("method", measured.name))}
 		for _, outcome := range outcomes {

@@ -52,7 +52,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	defer func() { _ = grpcListener.Close() }()
-	httpListener, err := listen(config, "--http-listen", config.HTTPListen, maxHTTPConnections)
+	httpListener, err := listenHTTP(config)
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,11 @@ func (i *instance) serve(ctx context.Context, grpcListener, httpListener, gatewa
 	if secured := i.gate.TLS("http/1.1"); secured != nil {
 		httpListener = tls.NewListener(httpListener, secured)
 	}
-	grpcServer, httpServer := i.newGRPCServer(), i.newHTTPServer()
+	httpServer, err := i.newHTTPServer()
+	if err != nil {
+		return fmt.Errorf("routing HTTP: %w", err)
+	}
+	grpcServer := i.newGRPCServer()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		i.gate.Follow(ctx, i.config.Logger)
@@ -145,25 +149,30 @@ func (i *instance) serve(ctx context.Context, grpcListener, httpListener, gatewa
 	i.readiness.follow(ctx, i.service.ready, func() {
 		address, httpAddress := grpcListener.Addr().String(), httpListener.Addr().String()
 		i.config.Logger.Info("serving", "address", address, "http_address", httpAddress, "database", i.config.Database,
-			"gateway_address", i.service.gateways.own, "tls", i.config.TLSCert != "", "authentication", i.config.authenticates())
+			"gateway_address", i.service.gateways.own, "tls", i.config.TLSCert != "", "authentication", i.config.authenticates(),
+			"http_api", i.config.HTTPAPI)
 		if i.config.OnReady != nil {
 			i.config.OnReady(address, httpAddress)
 		}
 	})
 
-	i.drain(grpcServer)
-	// HTTP answers probes to the last, and has no request that is worth waiting for.
-	_ = httpServer.Close()
+	i.drain(grpcServer, httpServer)
 	return group.Wait()
 }
 
-func (i *instance) drain(grpcServer *grpc.Server) {
+func (i *instance) drain(grpcServer *grpc.Server, httpServer *http.Server) {
 	i.config.Logger.Info("draining")
 	i.service.drain()
 	cutOff := time.AfterFunc(drainTimeout, func() {
 		i.config.Logger.Warn("closing connections that did not finish draining", "waited", drainTimeout)
+		_ = httpServer.Close()
 		grpcServer.Stop()
 	})
 	defer cutOff.Stop()
 	grpcServer.GracefulStop()
+	// HTTP answers probes to the last. Only the API's requests are worth waiting for.
+	if i.config.HTTPAPI {
+		_ = httpServer.Shutdown(context.Background())
+	}
+	_ = httpServer.Close()
 }

@@ -25,6 +25,7 @@ func devCommand() *cli.Command {
 		Description: `Starts a private one-member replica set and serves on it, on loopback only. Any lease
 may write any collection of yours. The data survives restarts, and is switched to the
 newest stored format. The gateway is on: 'leasectl uri' prints a tenure's connection string.
+So is the HTTP/JSON API, at the status page's address.
 
 It runs the mongod that LEASED_MONGOD names, else the one on PATH. If there is none it
 installs MongoDB 8.0 in your cache directory, once.
@@ -76,6 +77,7 @@ func dev(ctx context.Context, command *cli.Command) error {
 		return errors.Join(err, set.Stop())
 	}
 	config.GatewayListen = cmp.Or(config.GatewayListen, "127.0.0.1:0")
+	config.HTTPAPI = true
 	config.AllowWrite = []string{"*=*.*"}
 	config.OnReady = func(address, httpAddress string) { welcome(address, httpAddress, set.URI(), dir) }
 	return errors.Join(serveWhileAlive(ctx, config, set.Members()[0]), set.Stop())
@@ -116,6 +118,7 @@ leased is ready. Ctrl-C stops it.
 
   gRPC         %s
   Status page  http://%s/
+  HTTP/JSON    http://%s/openapi.json
   MongoDB      %s
   Data         %s
 
@@ -123,5 +126,5 @@ Try this in another terminal:
 
   %s acquire demo --ttl 5m
 
-`, address, httpAddress, uri, dir, leasectl)
+`, address, httpAddress, httpAddress, uri, dir, leasectl)
 }

@@ -48,7 +48,7 @@ func mongoFlags() []cli.Flag {
 func instanceFlags() []cli.Flag {
 	return []cli.Flag{
 		textFlag("listen", wire.DefaultEndpoint, "`HOST:PORT` for gRPC"),
-		textFlag("http-listen", "127.0.0.1:7421", "`HOST:PORT` for /healthz, /readyz, /metrics and the status page"),
+		textFlag("http-listen", "127.0.0.1:7421", "`HOST:PORT` for /healthz, /readyz, /metrics, the status page and the HTTP/JSON API"),
 		textFlag("gateway-listen", "", "`HOST:PORT` for the gateway, which speaks MongoDB's protocol (default: none for serve, a free port for dev)"),
 		textFlag("history-retention", "30d", "keep past tenures for this `DURATION`"),
 		textFlag("job-retention", "90d", "keep job keys completed for this `DURATION`"),

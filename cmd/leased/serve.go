@@ -32,6 +32,7 @@ Examples:
 				Usage: "a `RULE` of the same form that lets leases read a collection through the gateway [$LEASED_ALLOW_READ]",
 			},
 			textFlag("gateway-advertise", "", "`HOST:PORT,...` to put in URIs (default: the gateways of all live instances)"),
+			&cli.BoolFlag{Name: "http-api", Usage: "also serve every call as HTTP/JSON, on --http-listen", Sources: variable("http-api")},
 			fileFlag("tls-cert", "PEM `FILE` with the certificate of all listeners"),
 			fileFlag("tls-key", "PEM `FILE` with that certificate's key"),
 			fileFlag("tls-client-ca", "PEM `FILE` with the authorities that sign client certificates"),
@@ -57,6 +58,7 @@ func serve(ctx context.Context, command *cli.Command) error {
 	config.GatewayAdvertise = splitList(command.String("gateway-advertise"))
 	config.TLSCert, config.TLSKey = command.String("tls-cert"), command.String("tls-key")
 	config.TLSClientCA, config.AuthFile = command.String("tls-client-ca"), command.String("auth-file")
+	config.HTTPAPI = command.Bool("http-api")
 	config.Insecure = command.Bool("insecure")
 	return runInstance(ctx, config)
 }
