@@ -56,6 +56,10 @@ final class Run implements AutoCloseable {
     return Optional.ofNullable(stop);
   }
 
+  String leaseName() {
+    return lease.name();
+  }
+
   CompletableFuture<Void> whenClosed() {
     return closed;
   }

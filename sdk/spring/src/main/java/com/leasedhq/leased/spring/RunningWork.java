@@ -33,6 +33,11 @@ final class RunningWork implements SmartLifecycle {
     return run;
   }
 
+  /** The names of the leases that work is running under. */
+  synchronized List<String> leaseNames() {
+    return runs.stream().map(Run::leaseName).sorted().toList();
+  }
+
   private synchronized void forget(Run run) {
     runs.remove(run);
   }
