@@ -1,3 +1,4 @@
+# deploy/release runs this, and builds the other artefacts too.
 version: 2
 project_name: leased
 
@@ -9,7 +10,10 @@ builds:
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64]
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
-    ldflags: ["-s -w -X main.version={{ .Version }}"]
+    ldflags:
+      - -s -w
+      - -X github.com/leasedhq/leased/internal/version.linkedVersion={{ .Version }}
+      - -X github.com/leasedhq/leased/internal/version.linkedCommit={{ .Env.RELEASE_COMMIT }}
     mod_timestamp: "{{ .CommitTimestamp }}"
   - <<: *build
     id: leasectl
@@ -27,10 +31,12 @@ archives:
       - deploy/**/*.yml
       - proto/**/*.proto
 
-checksum:
-  name_template: checksums.txt
+snapshot:
+  version_template: "{{ .Env.RELEASE_VERSION }}"
 
-# The archives are left in dist/; nothing is uploaded.
+# One list covers all the artefacts, and nothing is uploaded.
+checksum:
+  disable: true
 release:
   disable: true
 changelog:

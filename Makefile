@@ -32,7 +32,7 @@ lint:
 	buf lint
 	golangci-lint run ./...
 	cd bench && golangci-lint run ./...
-	shellcheck .ci/run .ci/api .ci/integration .ci/faults .ci/sdk
+	shellcheck .ci/run .ci/api .ci/integration .ci/faults .ci/sdk deploy/release
 
 api:
 	.ci/api

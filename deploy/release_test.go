@@ -3,11 +3,10 @@
 package deploy_test
 
 import (
+	"bytes"
 	"encoding/json"
-	"fmt"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -19,28 +18,74 @@ import (
 	"github.com/leasedhq/leased/internal/testing/testcert"
 )
 
+const releaseVersion = "0.0.1-rc.2"
+
 // unpackRelease builds this platform's archive and returns the directory in it.
+// Each SDK's package-test builds and tries that SDK's part of a release.
 func unpackRelease(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	config := regexp.MustCompile(`targets: .*`).ReplaceAll(read(t, "../.goreleaser.yaml"), []byte("targets: [linux_"+runtime.GOARCH+"]"))
-	config = fmt.Appendf(config, "dist: %q\n", filepath.Join(dir, "dist"))
-	run(t, "..", "goreleaser", "release", "--snapshot", "--config", write(t, filepath.Join(dir, "goreleaser.yaml"), config))
+	before := run(t, "..", "git", "status", "--porcelain")
+	run(t, dir, absolute(t, "release"), "--this-platform", "--only", "programs", "--output", "dist", releaseVersion)
+	if after := run(t, "..", "git", "status", "--porcelain"); !bytes.Equal(before, after) {
+		t.Errorf("the work tree went from\n%s\nto\n%s", before, after)
+	}
 	run(t, filepath.Join(dir, "dist"), "sha256sum", "--check", "checksums.txt")
 
-	archives, _ := filepath.Glob(filepath.Join(dir, "dist", "*.tar.gz"))
-	if len(archives) != 1 {
-		t.Fatalf("archives: %v", archives)
+	name := "leased_" + releaseVersion + "_linux_" + runtime.GOARCH
+	run(t, dir, "tar", "-xzf", filepath.Join("dist", name+".tar.gz"))
+	return filepath.Join(dir, name)
+}
+
+func absolute(t *testing.T, path string) string {
+	t.Helper()
+	path, err := filepath.Abs(path)
+	must(t, err)
+	return path
+}
+
+func TestAReleaseRefusesBadArgumentsBeforeItBuilds(t *testing.T) {
+	t.Parallel()
+	clone, _ := miniature(t)
+	script := write(t, filepath.Join(clone, "deploy", "release"), read(t, "release"))
+	run(t, clone, "git", "tag", "v1.0.0")
+	commitAll(t, clone)
+	for args, want := range map[string]string{
+		"":                      "name a version",
+		"1.2":                   "cannot all spell",
+		"1.02.0":                "cannot all spell",
+		"1.2.0-1":               "cannot all spell",
+		"1.2.0-rc1":             "cannot all spell",
+		"1.2.0-SNAPSHOT":        "cannot all spell",
+		"1.2.0+build":           "cannot all spell",
+		"2.0.0":                 "ends in /v2",
+		"v1.0.0":                "names another commit",
+		"1.2.0 1.3.0":           "give one version",
+		"1.2.0 --only rust":     "--only takes",
+		"1.2.0 --output":        "--output takes",
+		"1.2.0 --output cmd":    "not an empty directory",
+		"1.2.0 --output go.mod": "not an empty directory",
+		"1.2.0 --upload":        "unknown flag",
+	} {
+		command := exec.Command("bash", append([]string{script}, strings.Fields(args)...)...)
+		command.Dir = clone
+		output, _ := command.CombinedOutput()
+		if command.ProcessState.ExitCode() != 2 || !strings.Contains(string(output), want) {
+			t.Errorf("release %s: %v, want exit status 2 and %q:\n%s", args, command.ProcessState, want, output)
+		}
 	}
-	run(t, dir, "tar", "-xzf", archives[0])
-	return filepath.Join(dir, strings.TrimSuffix(filepath.Base(archives[0]), ".tar.gz"))
+	if changes := run(t, clone, "git", "status", "--porcelain"); len(changes) > 0 {
+		t.Errorf("refusals left behind:\n%s", changes)
+	}
 }
 
 func TestAReleaseRefusesAStaleLeaderOverMutualTLS(t *testing.T) {
 	dir := unpackRelease(t)
+	commit := string(run(t, "..", "git", "rev-parse", "HEAD"))[:12]
+	shown := "version " + releaseVersion + " (commit " + commit
 	for _, program := range []string{"./leased", "./leasectl"} {
-		if version := string(run(t, dir, program, "--version")); !strings.Contains(version, "SNAPSHOT") {
-			t.Errorf("%s was not given the release's version: %s", program, version)
+		if version := string(run(t, dir, program, "--version")); !strings.Contains(version, shown) {
+			t.Errorf("%s says %q, want %q", program, version, shown)
 		}
 	}
 

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/version"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -129,9 +130,12 @@ func (i *instance) publishMetrics(meter metric.Meter) error {
 		metric.WithDescription("Auth and TLS files whose latest version could not be put in force."))
 	expiry, expiryErr := meter.Int64ObservableGauge("leased.certificate.expiry", metric.WithUnit("s"),
 		metric.WithDescription("When the instance's TLS certificate runs out, as Unix time."))
-	if err := errors.Join(callsErr, readyErr, staleErr, expiryErr); err != nil {
+	info, infoErr := meter.Int64ObservableGauge("leased.build.info",
+		metric.WithDescription("Always 1. Its labels name the build."))
+	if err := errors.Join(callsErr, readyErr, staleErr, expiryErr, infoErr); err != nil {
 		return err
 	}
+	build := version.Current()
 	_, err := meter.RegisterCallback(func(_ context.Context, collector metric.Observer) error {
 		for _, method := range i.observer.methods {
 			for outcome, counted := range method.calls {
@@ -145,11 +149,12 @@ func (i *instance) publishMetrics(meter metric.Meter) error {
 			serving = 1
 		}
 		collector.ObserveInt64(ready, serving)
+		collector.ObserveInt64(info, 1, metric.WithAttributes(attribute.String("version", build.Version), attribute.String("commit", build.Commit)))
 		collector.ObserveInt64(stale, i.gate.Stale())
 		if notAfter, secured := i.gate.CertificateExpiry(); secured {
 			collector.ObserveInt64(expiry, notAfter.Unix())
 		}
 		return nil
-	}, calls, ready, stale, expiry)
+	}, calls, ready, stale, expiry, info)
 	return err
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/leasedhq/leased/internal/service/access"
 	"github.com/leasedhq/leased/internal/service/gateway"
+	"github.com/leasedhq/leased/internal/version"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -148,9 +149,10 @@ func (i *instance) serve(ctx context.Context, grpcListener, httpListener, gatewa
 
 	i.readiness.follow(ctx, i.service.ready, func() {
 		address, httpAddress := grpcListener.Addr().String(), httpListener.Addr().String()
+		build := version.Current()
 		i.config.Logger.Info("serving", "address", address, "http_address", httpAddress, "database", i.config.Database,
 			"gateway_address", i.service.gateways.own, "tls", i.config.TLSCert != "", "authentication", i.config.authenticates(),
-			"http_api", i.config.HTTPAPI)
+			"http_api", i.config.HTTPAPI, "version", build.Version, "commit", build.Commit)
 		if i.config.OnReady != nil {
 			i.config.OnReady(address, httpAddress)
 		}

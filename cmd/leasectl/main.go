@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -17,10 +16,8 @@ import (
 	"github.com/leasedhq/leased/internal/cli/leasectl"
 	"github.com/leasedhq/leased/internal/cli/leasectl/display"
 	"github.com/leasedhq/leased/internal/cli/supervise"
+	"github.com/leasedhq/leased/internal/version"
 )
-
-// version is set when a release is linked.
-var version string
 
 func main() {
 	supervise.Init()
@@ -59,7 +56,7 @@ func rootCommand() *cli.Command {
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the generation is not current,
 75 not acquired. "leasectl run --help" lists those of run, and
 "leasectl completion --help" says how to set up completion.`,
-		Version:               currentVersion(),
+		Version:               version.Current().String(),
 		Flags:                 globalFlags(),
 		Commands:              commands,
 		EnableShellCompletion: true,
@@ -88,13 +85,6 @@ func unknownCommand(ctx context.Context, root *cli.Command) error {
 
 func usagef(command *cli.Command, format string, arguments ...any) error {
 	return leasectl.Usagef("%s (see %s --help)", fmt.Sprintf(format, arguments...), command.FullName())
-}
-
-func currentVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-		return info.Main.Version
-	}
-	return version
 }
 
 // action gives work a session, and its error an exit code.

@@ -9,15 +9,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
-)
 
-// version is set when a release is linked.
-var version string
+	"github.com/leasedhq/leased/internal/version"
+)
 
 func main() {
 	paceCollector()
@@ -41,7 +39,7 @@ func newRoot() *cli.Command {
 	root := &cli.Command{
 		Name:    "leased",
 		Usage:   "grant leases and fence writes, on MongoDB",
-		Version: currentVersion(),
+		Version: version.Current().String(),
 		Description: `Every flag can also be set by the LEASED_* variable that its help names.
 
 Examples:
@@ -76,13 +74,6 @@ Examples:
 		}
 	}
 	return root
-}
-
-func currentVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-		return info.Main.Version
-	}
-	return version
 }
 
 // usageError is a mistake in the command line.

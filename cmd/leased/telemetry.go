@@ -24,6 +24,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/sdk/trace"
 
+	"github.com/leasedhq/leased/internal/version"
 	"github.com/leasedhq/leased/server"
 )
 
@@ -42,7 +43,7 @@ func startTelemetry(ctx context.Context, config *server.Config) (stop func(), er
 
 	identity, err := resource.New(ctx, resource.WithAttributes(
 		attribute.String("service.name", "leased"),
-		attribute.String("service.version", currentVersion()),
+		attribute.String("service.version", version.Current().Version),
 		// Without it, the pushed metrics of several instances overwrite each other.
 		attribute.String("service.instance.id", rand.Text()),
 	), resource.WithTelemetrySDK(), resource.WithFromEnv())

@@ -25,11 +25,10 @@ worker: $(TOOLS)
 	chmod +x build/worker build/job
 
 package-test: $(TOOLS)
-	rm -rf dist
-	"$(BIN)/hatchling" build -t wheel
 	project=$$(mktemp -d) && trap 'rm -rf "$$project"' EXIT && cp examples/*.py "$$project" && cd "$$project" && \
+		"$(CURDIR)/../../deploy/release" --only python --output dist 0.0.1-rc.2 && \
 		$(PYTHON) -m venv venv && \
-		venv/bin/pip install -q --disable-pip-version-check --no-compile "$(CURDIR)"/dist/*.whl && \
+		venv/bin/pip install -q --disable-pip-version-check --no-compile dist/leased-0.0.1rc2-py3-none-any.whl && \
 		venv/bin/python leader.py && venv/bin/python leader_asyncio.py
 
 $(TOOLS): requirements-dev.txt

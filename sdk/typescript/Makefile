@@ -28,9 +28,10 @@ worker: $(COMPILED)
 # The example is compiled in the new project, so the tarball's types are tested too.
 package-test: $(TOOLS)
 	project=$$(mktemp -d) && trap 'rm -rf "$$project"' EXIT && \
-		npm pack --silent --pack-destination "$$project" && cp example/leader.ts "$$project" && cd "$$project" && \
+		../../deploy/release --only typescript --output "$$project" 0.0.1-rc.2 && \
+		cp example/leader.ts "$$project" && cd "$$project" && \
 		echo '{"type": "module"}' > package.json && \
-		npm install --silent --no-audit --no-fund --ignore-scripts --prefer-offline ./*.tgz @types/node@20 && \
+		npm install --silent --no-audit --no-fund --ignore-scripts --prefer-offline ./leasedhq-leased-0.0.1-rc.2.tgz @types/node@20 && \
 		"$(CURDIR)/$(BIN)/tsc" --strict --target es2022 --module nodenext --types node leader.ts && \
 		node leader.js
 

@@ -18,6 +18,7 @@ import (
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
 	"github.com/leasedhq/leased/internal/service/access"
+	"github.com/leasedhq/leased/internal/version"
 	"github.com/leasedhq/leased/internal/wire"
 )
 
@@ -47,7 +48,7 @@ type site struct {
 // New returns the handler of "/", "/jobs", "/lease" and their assets. Its links are
 // relative, so a proxy may serve it under a path.
 func New(source Source) http.Handler {
-	functions := template.FuncMap{"leaseLink": leaseLink, "visible": visible, "span": span, "clock": clock}
+	functions := template.FuncMap{"leaseLink": leaseLink, "visible": visible, "span": span, "clock": clock, "version": version.Current().String}
 	s := site{source: source, templates: template.Must(template.New("").Funcs(functions).ParseFS(assets, "assets/*.html"))}
 	routes := http.NewServeMux()
 	routes.Handle("GET /{$}", s.page("Leases", s.list))
