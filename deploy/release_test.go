@@ -5,8 +5,12 @@ package deploy_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -101,6 +105,21 @@ func TestAReleaseRefusesAStaleLeaderOverMutualTLS(t *testing.T) {
 		"--auth-file", "auth.yaml", "--allow-write", "settlement="+bank+".payments")
 	serve.Dir = dir
 	instance := testbed.StartInstance(t, serve)
+
+	visitor := http.Client{Transport: &http.Transport{TLSClientConfig: authority.ClientConfig(worker), DisableKeepAlives: true}}
+	for path, want := range map[string]string{
+		"/":        regexp.QuoteMeta("leased " + shown),
+		"/metrics": `leased_build_info\{commit="` + commit + `[^"]*",version="` + releaseVersion + `"\} 1`,
+	} {
+		response, err := visitor.Get("https://" + instance.HTTPAddress + path)
+		must(t, err)
+		body, err := io.ReadAll(response.Body)
+		must(t, errors.Join(err, response.Body.Close()))
+		if !regexp.MustCompile(want).Match(body) {
+			t.Errorf("%s lacks %s:\n%s", path, want, body)
+		}
+	}
+	testbed.Eventually(t, "the version in the log", func() bool { return strings.Contains(instance.Output(), releaseVersion) })
 
 	anonymous := []string{"--endpoints", instance.Address, "--tls-ca", authority.CertFile, "-o", "json"}
 	identified := slices.Concat(anonymous, []string{"--tls-cert", worker.CertFile, "--tls-key", worker.KeyFile})
