@@ -135,7 +135,9 @@ func TestBadHTTPRequestsAreRefusedAndChangeNothing(t *testing.T) {
 		n.post(acquire, good, "Content-Type", contentType).want(t, 415, wire.FieldInvalid, "-H 'Content-Type: application/json'")
 	}
 	n.post(acquire, good, "Content-Encoding", "gzip").want(t, 415, wire.FieldInvalid, "uncompressed")
-	n.post(acquire, good, "Grpc-Timeout", "soon").want(t, 400, wire.FieldInvalid, "such as 5S")
+	for _, timeout := range []string{"soon", "5", "-5S", "0S"} {
+		n.post(acquire, good, "Grpc-Timeout", timeout).want(t, 400, wire.FieldInvalid, "such as 5S")
+	}
 	n.post(acquire+"?ttl=5s", good).want(t, 400, wire.FieldInvalid, "JSON body")
 	n.post(leasePath+"Take", good).want(t, 404, noReason, "/openapi.json")
 	n.post(leasePath+"Watch", `{"nmae": "job"}`).want(t, 400, wire.FieldInvalid, "unknown field")

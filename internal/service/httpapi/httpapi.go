@@ -129,10 +129,9 @@ func (a *api) serve(c *call, handle handler) (err error) {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// This reads the deadline and the trace from the headers.
-	annotated, err := runtime.AnnotateIncomingContext(ctx, a.routes, c.request, c.method)
+	annotated, err := a.annotate(ctx, c)
 	if err != nil {
-		return a.refuse(ctx, c, wire.InvalidField("Grpc-Timeout", "must be a whole number and a unit, such as 5S or 500m"))
+		return a.refuse(ctx, c, err)
 	}
 	ctx = grpc.NewContextWithServerTransportStream(annotated, c)
 	if address, err := netip.ParseAddrPort(c.request.RemoteAddr); err == nil {
@@ -154,6 +153,21 @@ func (a *api) serve(c *call, handle handler) (err error) {
 	}
 	defer release()
 	return handle(ctx, c)
+}
+
+// annotate reads the deadline and the trace from the headers.
+func (a *api) annotate(ctx context.Context, c *call) (context.Context, error) {
+	const header, rule = "Grpc-Timeout", "must be a whole number above 0 and a unit, such as 5S or 500m"
+	annotated, err := runtime.AnnotateIncomingContext(ctx, a.routes, c.request, c.method)
+	if err != nil {
+		return nil, wire.InvalidField(header, rule)
+	}
+	// The library reads 0S as no limit, which a caller whose time has run out does not mean.
+	_, limited := annotated.Deadline()
+	if !limited && c.request.Header.Get(header) != "" {
+		return nil, wire.InvalidField(header, rule)
+	}
+	return annotated, nil
 }
 
 func (a *api) refuse(ctx context.Context, c *call, err error) error {
