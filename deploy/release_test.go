@@ -25,7 +25,7 @@ import (
 const releaseVersion = "0.0.1-rc.2"
 
 // unpackRelease builds this platform's archive and returns the directory in it.
-// Each SDK's package-test builds and tries that SDK's part of a release.
+// The wheel and the npm tarball of a release are built and tried by their SDKs' package-test.
 func unpackRelease(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
