@@ -140,7 +140,7 @@ func TestBadHTTPRequestsAreRefusedAndChangeNothing(t *testing.T) {
 	}
 	n.post(acquire+"?ttl=5s", good).want(t, 400, wire.FieldInvalid, "JSON body")
 	n.post(leasePath+"Take", good).want(t, 404, noReason, "/openapi.json")
-	n.post(leasePath+"Watch", `{"nmae": "job"}`).want(t, 400, wire.FieldInvalid, "unknown field")
+	n.post(leasePath+"Watch", `{"lease": "job"}`).want(t, 400, wire.FieldInvalid, "unknown field")
 	for _, method := range []string{http.MethodGet, http.MethodOptions} {
 		request := n.running.jsonRequest(n.ctx, t, acquire, good)
 		request.Method = method
