@@ -1,6 +1,8 @@
 package com.leasedhq.leased.spring;
 
 import com.leasedhq.leased.Lease;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Optional;
 
 /** The lease that the calling thread works under. Threads that it starts do not inherit it. */
@@ -12,6 +14,17 @@ public final class CurrentLease {
   /** The innermost lease of this thread. It stays bound after a loss, until the method returns. */
   public static Optional<Lease> get() {
     return Optional.ofNullable(innermostOpen()).map(binding -> binding.lease);
+  }
+
+  /** Each lease of this thread once, the outermost first. */
+  static List<Lease> all() {
+    List<Lease> leases = new ArrayList<>();
+    for (Binding binding = INNERMOST.get(); binding != null; binding = binding.outer) {
+      if (!binding.closed) {
+        leases.add(0, binding.lease);
+      }
+    }
+    return leases.stream().distinct().toList();
   }
 
   /** Makes the lease this thread's until the binding is closed. Bindings nest. */
