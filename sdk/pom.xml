@@ -19,6 +19,15 @@
     <module>spring</module>
   </modules>
 
+  <profiles>
+    <profile>
+      <id>example</id>
+      <modules>
+        <module>spring/example</module>
+      </modules>
+    </profile>
+  </profiles>
+
   <build>
     <plugins>
       <plugin>

@@ -50,6 +50,12 @@
       <optional>true</optional>
     </dependency>
     <dependency>
+      <!-- The health classes carry these annotations, and javac warns if it cannot read them. -->
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-annotations</artifactId>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
       <groupId>io.micrometer</groupId>
       <artifactId>micrometer-core</artifactId>
       <optional>true</optional>

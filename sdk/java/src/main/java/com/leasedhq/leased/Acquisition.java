@@ -8,6 +8,8 @@ import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.AcquireResponse;
 import com.leasedhq.leased.v1.AcquireSeatRequest;
 import com.leasedhq.leased.v1.AcquireSeatResponse;
+import com.leasedhq.leased.v1.AcquireSlotRequest;
+import com.leasedhq.leased.v1.AcquireSlotResponse;
 import com.leasedhq.leased.v1.ErrorReason;
 import com.leasedhq.leased.v1.GetRequest;
 import com.leasedhq.leased.v1.GetResponse;
@@ -160,6 +162,11 @@ final class Acquisition {
   /** Cancelling what it returns cancels the call. */
   private Future<com.leasedhq.leased.v1.Lease> send(
       Instance instance, AcquireRequest request, long timeout) {
+    if (options.requiresSlot()) {
+      var slot = AcquireSlotRequest.newBuilder().setAcquire(request).build();
+      var reply = instance.send(LeaseServiceGrpc.getAcquireSlotMethod(), slot, timeout);
+      return Futures.transform(reply, AcquireSlotResponse::getLease, Runnable::run);
+    }
     if (options.seats == 1) {
       var reply = instance.send(LeaseServiceGrpc.getAcquireMethod(), request, timeout);
       return Futures.transform(reply, AcquireResponse::getLease, Runnable::run);

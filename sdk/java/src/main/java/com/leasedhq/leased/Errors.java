@@ -47,6 +47,9 @@ final class Errors {
               + " and start them with --gateway-listen";
       return new LeasedException(ErrorReason.ERROR_REASON_NO_GATEWAY, message, Map.of(), failure);
     }
+    if (method == LeaseServiceGrpc.getAcquireSlotMethod()) {
+      return upgradeNeeded("has no slots", failure);
+    }
     if (method == LeaseServiceGrpc.getAcquireSeatMethod()) {
       return upgradeNeeded("has no seats", failure);
     }

@@ -176,6 +176,16 @@ public final class Lease implements AutoCloseable {
     joint.completeJob();
   }
 
+  /** Makes the history show that the work failed, once the lease is closed. The first report counts. */
+  public void reportFailure(Throwable error) {
+    joint.report(Outcomes.judge(Fields.required("error", error), null, false));
+  }
+
+  /** As {@link #reportFailure}, for work that was told to stop. */
+  public void reportStop(String reason) {
+    joint.report(Outcomes.stopped(Fields.required("reason", reason)));
+  }
+
   /**
    * Releases the lease. Call it once the work has stopped, even after a loss: it lets the successor
    * of a revoked holder start early. If the release fails, the lease is left to lapse.

@@ -1,6 +1,7 @@
 package com.leasedhq.leased;
 
 import com.leasedhq.leased.v1.AcquireRequest;
+import com.leasedhq.leased.v1.Slot;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
 import java.time.Duration;
@@ -97,6 +98,14 @@ public final class LeaseOptions {
     return with(request.toBuilder().setJobKey(Fields.label("job_key", key)));
   }
 
+  /**
+   * Makes the {@link #jobKey} one slot of a schedule that you work out yourself, as job.proto
+   * describes. A call before the slot's time waits for it. It needs an upgraded service.
+   */
+  public LeaseOptions slot(Slot slot) {
+    return with(request.toBuilder().setSlot(Fields.required("slot", slot)));
+  }
+
   /** {@link #oncePer(ChronoUnit, ZoneId)} in UTC. */
   public LeaseOptions oncePer(ChronoUnit unit) {
     return oncePer(unit, Period.UTC);
@@ -183,6 +192,9 @@ public final class LeaseOptions {
     if (seats > 1 && !also.isEmpty()) {
       throw new InvalidFieldException("seats", "cannot be combined with also");
     }
+    if (request.hasSlot() && request.getJobKey().isEmpty()) {
+      throw new InvalidFieldException("slot", "needs a jobKey");
+    }
     if (period == null) {
       return this;
     }
@@ -191,6 +203,11 @@ public final class LeaseOptions {
           "once_per", "makes the job key, so it cannot be combined with jobKey");
     }
     return with(period.choose(request.toBuilder(), now));
+  }
+
+  /** Whether the service must not skip the slot. A period's key holds without it. */
+  boolean requiresSlot() {
+    return request.hasSlot() && period == null;
   }
 
   /** Checks the main name, by itself and against these options. */

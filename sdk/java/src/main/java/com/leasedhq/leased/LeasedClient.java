@@ -109,6 +109,15 @@ public final class LeasedClient implements AutoCloseable {
     return transport.call(name, LeaseServiceGrpc.getCheckMethod(), request).getCurrent();
   }
 
+  /**
+   * Returns if an instance is ready. It asks each at most once, and needs no permission.
+   *
+   * @throws UnavailableException if none is
+   */
+  public void checkHealth() throws InterruptedException {
+    transport.checkHealth();
+  }
+
   /** Ends every call. Leases still held are signalled as lost and left to lapse. */
   @Override
   public void close() {

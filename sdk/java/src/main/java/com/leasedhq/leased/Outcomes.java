@@ -23,9 +23,13 @@ final class Outcomes {
       return COMPLETED;
     }
     if (stop == null) {
-      return withError(OutcomeKind.OUTCOME_KIND_FAILED, thrown);
+      return withError(OutcomeKind.OUTCOME_KIND_FAILED, thrown.toString());
     }
-    return withError(OutcomeKind.OUTCOME_KIND_STOPPED, isOwnError(thrown) ? thrown : stop);
+    return stopped((isOwnError(thrown) ? thrown : stop).toString());
+  }
+
+  static Outcome stopped(String reason) {
+    return withError(OutcomeKind.OUTCOME_KIND_STOPPED, reason);
   }
 
   /** Whether the work threw something that says more than that it was told to stop. */
@@ -35,8 +39,8 @@ final class Outcomes {
   }
 
   /** Neither a huge text nor a broken one may fail the release. */
-  private static Outcome withError(OutcomeKind kind, Throwable error) {
-    byte[] text = error.toString().getBytes(UTF_8);
+  private static Outcome withError(OutcomeKind kind, String error) {
+    byte[] text = error.getBytes(UTF_8);
     return Outcome.newBuilder()
         .setKind(kind)
         .setError(new String(text, 0, Math.min(text.length, MAX_ERROR_BYTES), UTF_8))

@@ -138,6 +138,23 @@ final class Transport {
     return Time.clamp(within / 2, Time.SECOND, ATTEMPT);
   }
 
+  /** Asks each instance once, until one is ready. */
+  void checkHealth() throws InterruptedException {
+    if (isClosed()) {
+      throw new ClosedException();
+    }
+    LeasedException last = null;
+    for (Instance instance : instances) {
+      try {
+        instance.checkHealth(ATTEMPT);
+        return;
+      } catch (LeasedException failure) {
+        last = failure;
+      }
+    }
+    throw last;
+  }
+
   boolean isClosed() {
     return open.getCount() == 0;
   }

@@ -4,11 +4,27 @@ import com.leasedhq.leased.ClientBuilder;
 import com.leasedhq.leased.InvalidFieldException;
 import com.leasedhq.leased.LeaseOptions;
 import com.leasedhq.leased.LeasedClient;
+import org.springframework.boot.context.properties.bind.BindHandler;
+import org.springframework.boot.context.properties.bind.Bindable;
+import org.springframework.boot.context.properties.bind.Binder;
+import org.springframework.boot.context.properties.bind.handler.NoUnboundElementsBindHandler;
 import org.springframework.boot.context.properties.source.InvalidConfigurationPropertyValueException;
+import org.springframework.boot.context.properties.source.UnboundElementsSourceFilter;
+import org.springframework.core.env.Environment;
 
 /** Turns the properties into the client's terms, and the client's refusals into properties' names. */
 final class ClientSettings {
   private ClientSettings() {}
+
+  /** A misspelt property would leave its default in force. Environment variables are exempt. */
+  static void refuseUnknown(Environment environment) {
+    Binder binder = Binder.get(environment);
+    // The handler remembers what the first binding used.
+    BindHandler strict =
+        new NoUnboundElementsBindHandler(BindHandler.DEFAULT, new UnboundElementsSourceFilter());
+    binder.bind("leased.mongo", Bindable.of(MongoFencingProperties.class), strict);
+    binder.bind("leased", Bindable.of(LeasedProperties.class), strict);
+  }
 
   /** What every lease of the application starts from: leased.ttl and leased.holder. */
   static LeaseOptions options(LeasedProperties properties) {

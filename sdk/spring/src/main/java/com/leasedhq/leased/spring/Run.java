@@ -1,6 +1,7 @@
 package com.leasedhq.leased.spring;
 
 import com.leasedhq.leased.Lease;
+import java.time.Duration;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
@@ -20,6 +21,7 @@ final class Run implements AutoCloseable {
   private final Thread thread = Thread.currentThread();
   private final CurrentLease.Binding binding;
   private final CompletableFuture<Void> closed = new CompletableFuture<>();
+  private final long begunAt = System.nanoTime();
   private Stop stop;
   private boolean finished;
 
@@ -58,6 +60,10 @@ final class Run implements AutoCloseable {
 
   String leaseName() {
     return lease.name();
+  }
+
+  Duration age() {
+    return Duration.ofNanos(System.nanoTime() - begunAt);
   }
 
   CompletableFuture<Void> whenClosed() {

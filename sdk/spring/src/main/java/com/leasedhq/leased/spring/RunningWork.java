@@ -5,6 +5,8 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Consumer;
 import org.springframework.context.SmartLifecycle;
 
 /**
@@ -17,6 +19,7 @@ import org.springframework.context.SmartLifecycle;
  */
 final class RunningWork implements SmartLifecycle {
   private final Set<Run> runs = new HashSet<>();
+  private final List<Consumer<Run>> listeners = new CopyOnWriteArrayList<>();
   private boolean stopping;
 
   /**
@@ -38,8 +41,16 @@ final class RunningWork implements SmartLifecycle {
     return runs.stream().map(Run::leaseName).sorted().toList();
   }
 
-  private synchronized void forget(Run run) {
-    runs.remove(run);
+  /** The listener hears of each run once it is closed. */
+  void onEnd(Consumer<Run> listener) {
+    listeners.add(listener);
+  }
+
+  private void forget(Run run) {
+    synchronized (this) {
+      runs.remove(run);
+    }
+    listeners.forEach(listener -> listener.accept(run));
   }
 
   /** False during a shutdown, when no lease should be asked for. */
