@@ -58,7 +58,22 @@ func TestCallsAreCountedAndLogged(t *testing.T) {
 		succeed(api.Renew(ctx, &leasedv1.RenewRequest{Name: "job", Generation: generation}))
 	}
 	succeed(api.FencedWrite(ctx, insertInto("job", generation, data, "payments")))
+	handover := &leasedv1.HandoverRequest{Name: "job", To: "host-b"}
+	_, err = api.Handover(ctx, handover)
+	wantRefusal(t, "a handover with nobody waiting", err, wire.NoSuchWaiter)
+	waited := make(chan error, 1)
+	go func() {
+		_, err := api.Acquire(ctx, &leasedv1.AcquireRequest{Name: "job", Holder: "host-b", Wait: durationpb.New(time.Minute)})
+		waited <- err
+	}()
+	var handovers int64
+	testbed.Eventually(t, "a handover to the waiter", func() bool {
+		handovers++
+		_, err := api.Handover(ctx, handover)
+		return err == nil
+	})
 	succeed(api.Revoke(ctx, &leasedv1.RevokeRequest{Name: "job", Reason: "stuck", Force: true}))
+	mustSucceed(t, <-waited)
 	_, err = api.FencedWrite(ctx, insertInto("job", generation, data, "payments"))
 	wantRefusal(t, "a write after the revoke", err, wire.StaleGeneration)
 	succeed(api.Disable(ctx, &leasedv1.DisableRequest{Name: "job", Reason: "migration"}))
@@ -68,8 +83,8 @@ func TestCallsAreCountedAndLogged(t *testing.T) {
 	succeed(api.Purge(ctx, &leasedv1.PurgeRequest{Prefix: "j", Idle: durationpb.New(time.Hour)}))
 
 	want := map[string]int64{
-		"Acquire ok": 1, "Acquire lease_held": 1, "Acquire unauthenticated": 1, "Watch not_allowed": 1, "Renew ok": 2,
-		"FencedWrite ok": 1, "FencedWrite stale_generation": 1,
+		"Acquire ok": 2, "Acquire lease_held": 1, "Acquire unauthenticated": 1, "Watch not_allowed": 1, "Renew ok": 2,
+		"FencedWrite ok": 1, "FencedWrite stale_generation": 1, "Handover no_such_waiter": handovers, "Handover ok": 1,
 		"Revoke ok": 1, "Disable ok": 1, "Enable ok": 1, "ForgetJob ok": 1, "RetireJob ok": 1, "Purge ok": 1,
 	}
 	if got := countedCalls(t, reader); !maps.Equal(got, want) {

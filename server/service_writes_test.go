@@ -213,6 +213,8 @@ func TestABadOrSlowWriteFailsAlone(t *testing.T) {
 	held := n.hold("job")
 	slowUpdate := endless(n, held)
 	n.mustWrite(held, n.insert("items", `{"_id": 1}`))
+	// Creating it can take a write past its group's time, and it would then queue behind the slow one.
+	mustSucceed(t, n.data.CreateCollection(n.ctx, "counters"))
 	count, stop := keepWriting(n, held, "total", 8)
 	slow := make(chan error, 1)
 	go func() {
