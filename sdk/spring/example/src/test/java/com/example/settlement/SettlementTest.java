@@ -3,7 +3,7 @@ package com.example.settlement;
 import static com.mongodb.client.model.Filters.eq;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import com.leasedhq.leased.LeasedClient;
+import com.mongodb.client.ClientSession;
 import com.mongodb.client.MongoClient;
 import com.mongodb.client.MongoClients;
 import com.mongodb.client.MongoCollection;
@@ -27,51 +27,36 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** Two copies of the application, each a process of its own, on a real "leased dev". */
 class SettlementTest {
-  private static final String LEASED = "../build/leased";
+  private static final String LEASED = Path.of("../build/leased").toAbsolutePath().toString();
   private static final List<String> COPIES = List.of("first", "second");
 
   private final Map<String, Process> processes = new HashMap<>();
   private final List<String> submitted = new ArrayList<>();
   @TempDir Path directory;
-  private LeasedClient leased;
   private MongoClient mongo;
   private MongoCollection<Document> payments;
   private MongoCollection<Document> ledger;
 
   @Test
   void eachPaymentIsSettledOnceThoughTheLeaderFreezes() throws Exception {
-    String frozen = freezeLeaderInMidRun();
-    String successor = COPIES.get(1 - COPIES.indexOf(frozen));
-    await("the successor to settle the rest").until(() -> unsettled() == 0);
-
-    // It wakes with a list of payments that were unsettled when it read them.
-    signal("CONT", frozen);
+    submit(4 * FreezingApplication.PAYMENTS_BEFORE_FREEZE);
+    await("the leader to freeze, and its successor to settle the rest")
+        .until(() -> unsettled() == 0);
+    String frozen = log("first").contains("freezing") ? "first" : "second";
+    String successor = frozen.equals("first") ? "second" : "first";
+    assertThat(log(successor)).contains("settled payment");
     processes.get(successor).destroy();
     processes.get(successor).waitFor();
+
+    // It wakes with a list of payments that were unsettled when it read them.
+    wake(frozen);
     // Only a later run can find this one, so by then the frozen run has done all that it will.
     submit(1);
     await("the woken copy to run again").until(() -> unsettled() == 0);
 
+    assertThat(log(frozen)).contains("carrying on after the loss");
     assertThat(ledger.find().map(entry -> entry.getString("payment")))
         .containsExactlyInAnyOrderElementsOf(submitted);
-  }
-
-  /** Tries again with more payments if the run ended before the signal came. */
-  private String freezeLeaderInMidRun() throws Exception {
-    while (true) {
-      long booked = ledger.countDocuments();
-      submit(100);
-      await("a run to begin").until(() -> ledger.countDocuments() > booked);
-      String leader = holder();
-      if (COPIES.contains(leader)) {
-        signal("STOP", leader);
-        // One commit may still be on its way.
-        if (unsettled() > 1 && holder().equals(leader)) {
-          return leader;
-        }
-        signal("CONT", leader);
-      }
-    }
   }
 
   @BeforeEach
@@ -85,7 +70,6 @@ class SettlementTest {
         "--http-listen=127.0.0.1:0");
     String endpoint = announced("gRPC");
     String mongoUri = announced("MongoDB");
-    leased = LeasedClient.builder(endpoint).build();
     mongo = MongoClients.create(mongoUri);
     payments = mongo.getDatabase("bank").getCollection("payments");
     ledger = mongo.getDatabase("bank").getCollection("ledger");
@@ -98,7 +82,7 @@ class SettlementTest {
           "-XX:+UseSerialGC",
           "-cp",
           System.getProperty("java.class.path"),
-          Application.class.getName(),
+          FreezingApplication.class.getName(),
           "--leased.endpoints=" + endpoint,
           "--leased.holder=" + copy,
           "--leased.ttl=3s",
@@ -107,7 +91,7 @@ class SettlementTest {
     }
     for (String copy : COPIES) {
       await(copy + " to start")
-          .untilAsserted(() -> assertThat(log(copy)).contains("Started Application"));
+          .untilAsserted(() -> assertThat(log(copy)).contains("Started "));
     }
   }
 
@@ -118,7 +102,6 @@ class SettlementTest {
     processes.values().forEach(copy -> copy.destroyForcibly().onExit().join());
     if (mongo != null) {
       mongo.close();
-      leased.close();
     }
     if (service != null) {
       service.destroy();
@@ -133,24 +116,24 @@ class SettlementTest {
       submitted.add(id);
       batch.add(new Document("_id", id).append("cents", 100L).append("settled", false));
     }
-    payments.insertMany(batch);
+    // In one transaction, so that a run finds all of them or none.
+    try (ClientSession session = mongo.startSession()) {
+      session.withTransaction(() -> payments.insertMany(session, batch));
+    }
   }
 
   private long unsettled() {
     return payments.countDocuments(eq("settled", false));
   }
 
-  private String holder() throws InterruptedException {
-    return leased.get("settlement").getLease().getHolder();
-  }
-
   private void launch(String name, String... command) throws IOException {
-    ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
+    ProcessBuilder builder =
+        new ProcessBuilder(command).directory(directory.toFile()).redirectErrorStream(true);
     processes.put(name, builder.redirectOutput(directory.resolve(name).toFile()).start());
   }
 
-  private void signal(String signal, String name) throws IOException, InterruptedException {
-    String command = "kill -" + signal + " " + processes.get(name).pid();
+  private void wake(String name) throws IOException, InterruptedException {
+    String command = "kill -CONT " + processes.get(name).pid();
     assertThat(new ProcessBuilder("sh", "-c", command).start().waitFor()).isZero();
   }
 

@@ -8,14 +8,12 @@ import com.mongodb.client.MongoDatabase;
 import com.mongodb.client.internal.MongoClientImpl;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import org.springframework.beans.factory.config.BeanPostProcessor;
-import org.springframework.core.PriorityOrdered;
 
 /**
  * Replaces each MongoClient bean with a {@link RoutedHandle}, which fences all that is built on it.
  * It refuses a database or collection bean that comes from any other client.
  */
-final class DriverBeans implements BeanPostProcessor, PriorityOrdered {
+final class DriverBeans implements FencingProcessor {
   static final String HIDDEN_CLIENT =
       "it is not built on a fenced MongoClient bean. Declare its client as a bean";
 
@@ -29,12 +27,6 @@ final class DriverBeans implements BeanPostProcessor, PriorityOrdered {
     this.properties = properties;
     this.tls = tls;
     this.unfenced = unfenced;
-  }
-
-  /** First, so that it sees the driver's own client, and before any other bean is given one. */
-  @Override
-  public int getOrder() {
-    return HIGHEST_PRECEDENCE;
   }
 
   @Override

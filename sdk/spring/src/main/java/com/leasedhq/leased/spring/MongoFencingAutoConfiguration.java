@@ -1,8 +1,11 @@
 package com.leasedhq.leased.spring;
 
+import java.util.List;
 import org.apache.commons.logging.LogFactory;
 import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.beans.factory.SmartInitializingSingleton;
+import org.springframework.beans.factory.config.BeanDefinition;
+import org.springframework.beans.factory.config.ConfigurableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingClass;
@@ -11,6 +14,7 @@ import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Conditional;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Role;
 import org.springframework.core.env.Environment;
 
 /**
@@ -30,6 +34,11 @@ public final class MongoFencingAutoConfiguration {
   }
 
   @Bean
+  MissedBeans leasedMissedBeans(ConfigurableBeanFactory beans, List<FencingProcessor> processors) {
+    return new MissedBeans(beans, processors);
+  }
+
+  @Bean
   @ConditionalOnMissingClass(DRIVER)
   SmartInitializingSingleton leasedNothingToFence() {
     return () ->
@@ -45,12 +54,17 @@ public final class MongoFencingAutoConfiguration {
   @ConditionalOnClass(name = DRIVER)
   static class Driver {
     @Bean
-    static DriverBeans leasedDriverBeans(
-        Environment environment, ObjectProvider<RunningWork> running) {
+    @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+    static UnfencedWrites leasedUnfencedWrites(ObjectProvider<RunningWork> running) {
+      return new UnfencedWrites(running);
+    }
+
+    @Bean
+    static DriverBeans leasedDriverBeans(Environment environment, UnfencedWrites unfenced) {
       return new DriverBeans(
           properties(environment),
           Binder.get(environment).bindOrCreate("leased.tls", LeasedProperties.Tls.class),
-          new UnfencedWrites(() -> running.getObject().leaseNames()));
+          unfenced);
     }
 
     @Bean

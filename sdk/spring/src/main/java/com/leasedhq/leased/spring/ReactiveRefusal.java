@@ -1,11 +1,10 @@
 package com.leasedhq.leased.spring;
 
 import java.util.Set;
-import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.util.ClassUtils;
 
 /** Refuses reactive MongoDB beans. It goes by names, since their classes are seldom present. */
-final class ReactiveRefusal implements BeanPostProcessor {
+final class ReactiveRefusal implements FencingProcessor {
   private static final Set<String> REACTIVE =
       Set.of(
           "com.mongodb.reactivestreams.client.MongoClient",

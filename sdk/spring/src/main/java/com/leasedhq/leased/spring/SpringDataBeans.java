@@ -2,8 +2,6 @@ package com.leasedhq.leased.spring;
 
 import com.mongodb.client.MongoClient;
 import com.mongodb.client.MongoDatabase;
-import org.springframework.beans.factory.config.BeanPostProcessor;
-import org.springframework.core.PriorityOrdered;
 import org.springframework.data.mongodb.MongoClusterCapable;
 import org.springframework.data.mongodb.MongoDatabaseFactory;
 import org.springframework.data.mongodb.core.MongoTemplate;
@@ -14,18 +12,13 @@ import org.springframework.data.mongodb.core.SimpleMongoClientDatabaseFactory;
  * A plain factory, such as that of AbstractMongoClientConfiguration, is made anew on a fenced
  * client. The rest are refused.
  */
-final class SpringDataBeans implements BeanPostProcessor, PriorityOrdered {
+final class SpringDataBeans implements FencingProcessor {
   private final MongoFencingProperties properties;
   private final DriverBeans driver;
 
   SpringDataBeans(MongoFencingProperties properties, DriverBeans driver) {
     this.properties = properties;
     this.driver = driver;
-  }
-
-  @Override
-  public int getOrder() {
-    return HIGHEST_PRECEDENCE;
   }
 
   @Override

@@ -6,12 +6,15 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.mongodb.client.MongoClient;
 import com.mongodb.client.MongoClients;
 import com.mongodb.client.MongoDatabase;
+import java.util.List;
 import java.util.Map;
 import org.bson.Document;
 import org.junit.jupiter.api.Test;
+import org.springframework.beans.factory.DisposableBean;
 import org.springframework.boot.test.context.FilteredClassLoader;
 import org.springframework.boot.test.context.runner.ApplicationContextRunner;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.context.support.GenericApplicationContext;
 import org.springframework.core.env.MapPropertySource;
 import org.springframework.data.mongodb.MongoDatabaseFactory;
 import org.springframework.data.mongodb.config.AbstractMongoClientConfiguration;
@@ -80,6 +83,44 @@ class MongoBeansTest {
     }
     var reactive = com.mongodb.reactivestreams.client.MongoClients.create(DevService.mongoUri());
     assertRefused(com.mongodb.reactivestreams.client.MongoClient.class, reactive, "reactive");
+  }
+
+  @Test
+  void aClientThatSpringDoesNotPostProcessIsRefused() {
+    try (MongoClient client = connect();
+        var parent = new GenericApplicationContext()) {
+      parent.registerBean("early", MongoClient.class, () -> client);
+      parent.refresh();
+      ApplicationContextRunner registered =
+          application.withInitializer(
+              context -> context.getBeanFactory().registerSingleton("early", client));
+      for (ApplicationContextRunner with : List.of(registered, application.withParent(parent))) {
+        with.run(
+            context ->
+                assertThat(context).getFailure().hasMessageContaining("'early' cannot be fenced"));
+        with.withPropertyValues("leased.mongo.unfenced-beans=early")
+            .run(context -> assertThat(context).hasNotFailed());
+      }
+    }
+  }
+
+  /** It is made before the starter's beans, and so destroyed after them. */
+  record Journal(MongoClient client) implements DisposableBean {
+    @Override
+    public void destroy() {
+      client.getDatabase(DATABASE).getCollection("journal").insertOne(new Document());
+    }
+  }
+
+  @Test
+  void aBeanMayWriteAsItIsDestroyed() {
+    application
+        .withBean(MongoClient.class, MongoBeansTest::connect)
+        .withBean(Journal.class)
+        .run(context -> assertThat(context).hasNotFailed());
+    try (MongoClient client = connect()) {
+      assertThat(client.getDatabase(DATABASE).getCollection("journal").countDocuments()).isOne();
+    }
   }
 
   private <T> void assertRefused(Class<T> type, T bean, String cause) {
