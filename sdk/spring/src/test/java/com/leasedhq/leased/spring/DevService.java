@@ -92,8 +92,10 @@ final class DevService {
               .redirectOutput(log.toFile())
               .start();
       Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(process, directory)));
-      // The first start may have to install MongoDB.
+      // The first start may have to install MongoDB. Another thread could not run the condition
+      // until this class is initialised.
       await()
+          .pollInSameThread()
           .atMost(Duration.ofMinutes(10))
           .until(() -> !process.isAlive() || Files.readString(log).contains("Try this"));
       return Files.readString(log);
