@@ -28,7 +28,6 @@ archives:
       - README.md
       - docs/**/*
       - deploy/**/*.yaml
-      - deploy/**/*.yml
       - proto/**/*.proto
 
 snapshot:
