@@ -6,12 +6,15 @@ import com.mongodb.client.MongoClient;
 import com.mongodb.client.MongoCluster;
 import com.mongodb.client.MongoCollection;
 import com.mongodb.client.MongoDatabase;
-import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.Method;
-import java.lang.reflect.Proxy;
 import java.util.List;
 import java.util.Set;
 import java.util.function.Function;
+import org.springframework.cglib.proxy.Callback;
+import org.springframework.cglib.proxy.CallbackFilter;
+import org.springframework.cglib.proxy.Enhancer;
+import org.springframework.cglib.proxy.InvocationHandler;
+import org.springframework.cglib.proxy.NoOp;
 import org.springframework.util.ReflectionUtils;
 
 /**
@@ -39,9 +42,11 @@ final class RoutedHandle implements InvocationHandler {
           "getReadConcern",
           "getReadPreference",
           "getTimeout",
-          "getWriteConcern",
-          "hashCode",
-          "toString");
+          "getWriteConcern");
+
+  /** Leaves the methods of Object to the second callback, which does not override them. */
+  private static final CallbackFilter DRIVER_METHODS =
+      method -> method.getDeclaringClass() == Object.class ? 1 : 0;
 
   private final Routes routes;
   private final Object own;
@@ -50,6 +55,12 @@ final class RoutedHandle implements InvocationHandler {
   /** What all the handles of one client share. */
   record Routes(
       MongoClient own, TenureClients tenures, SameDeployment deployment, UnfencedWrites unfenced) {}
+
+  /**
+   * The superclass of every handle. A java.lang.reflect.Proxy would not do: Spring Data takes one
+   * for its own, already bound to the session, and would run its calls outside the transaction.
+   */
+  static class Routed {}
 
   private RoutedHandle(Routes routes, Object own, Function<MongoClient, Object> derive) {
     this.routes = routes;
@@ -62,19 +73,20 @@ final class RoutedHandle implements InvocationHandler {
   }
 
   static boolean isRouted(Object handle) {
-    return Proxy.isProxyClass(handle.getClass())
-        && Proxy.getInvocationHandler(handle) instanceof RoutedHandle;
+    return handle instanceof Routed;
   }
 
   private <T> T as(Class<T> type) {
-    return type.cast(Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, this));
+    Enhancer enhancer = new Enhancer();
+    enhancer.setSuperclass(Routed.class);
+    enhancer.setInterfaces(new Class<?>[] {type});
+    enhancer.setCallbacks(new Callback[] {this, NoOp.INSTANCE});
+    enhancer.setCallbackFilter(DRIVER_METHODS);
+    return type.cast(enhancer.create());
   }
 
   @Override
   public Object invoke(Object proxy, Method method, Object[] arguments) {
-    if (method.getName().equals("equals")) {
-      return proxy == arguments[0];
-    }
     if (LOCAL.contains(method.getName())) {
       return call(method, own, arguments);
     }
@@ -100,7 +112,7 @@ final class RoutedHandle implements InvocationHandler {
 
   /** A transaction cannot move to another connection, and so cannot gain or lose a fence. */
   private static void requireSessionOf(MongoClient client, Object[] arguments) {
-    if (arguments != null
+    if (arguments.length > 0
         && arguments[0] instanceof ClientSession session
         && session.getOriginator() != client) {
       List<String> names = CurrentLease.all().stream().map(Lease::name).toList();

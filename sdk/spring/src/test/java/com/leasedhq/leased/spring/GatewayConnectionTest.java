@@ -43,7 +43,7 @@ class GatewayConnectionTest {
                 assertThatThrownBy(() -> entries(context).insertOne(new Document()))
                     .isInstanceOfSatisfying(
                         LeasedException.class,
-                        failure -> assertThat(failure.reason()).hasToString("NO_GATEWAY"));
+                        failure -> assertThat(failure.reason()).hasToString("ERROR_REASON_NO_GATEWAY"));
               }
               assertThat(entries(context).countDocuments()).isZero();
             });

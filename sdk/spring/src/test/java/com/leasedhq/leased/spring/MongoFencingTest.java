@@ -180,6 +180,23 @@ class MongoFencingTest {
   }
 
   @Test
+  void aTransactionRollsBackWithAndWithoutALease() throws Exception {
+    Runnable failing =
+        () -> {
+          accounts.save(new Account("undone"));
+          template.insert(new Document(), "undone");
+          assertThat(accounts.existsById("undone")).isTrue();
+          throw new ArithmeticException();
+        };
+    assertThatThrownBy(() -> teller.atomically(failing)).isInstanceOf(ArithmeticException.class);
+    try (Held held = Held.in(context)) {
+      assertThatThrownBy(() -> teller.atomically(failing)).isInstanceOf(ArithmeticException.class);
+    }
+    assertThat(accounts.existsById("undone")).isFalse();
+    assertThat(template.count(new Query(), "undone")).isZero();
+  }
+
+  @Test
   void aTransactionThatIsOpenWhenTheTenureEndsDoesNotCommit() throws Exception {
     var transactions = context.getBean(PlatformTransactionManager.class);
     try (Held held = Held.in(context)) {
