@@ -8,8 +8,12 @@ EACH := $(foreach target,$(TARGETS),$(LANGUAGES:%=$(target)/%))
 # Each target runs in every language's directory; conformance/README.md says what it does there.
 $(TARGETS): %: $(addprefix %/,$(LANGUAGES))
 
-$(EACH):
+$(filter-out check/java,$(EACH)):
 	$(MAKE) -C $(@F) $(@D)
+
+# One Maven run checks the Java client, the Spring Boot starter and its example.
+check/java:
+	$(MAKE) -C spring check-with-client
 
 conformance: worker mongo-tools
 	go test -count=1 -tags conformance ./conformance

@@ -8,6 +8,7 @@ import com.google.protobuf.Timestamp;
 import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.Outcome;
 import com.leasedhq.leased.v1.OutcomeKind;
+import com.leasedhq.leased.v1.Slot;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -81,6 +82,16 @@ class JobTest {
           assertThrows(LeasedException.class, () -> service.client.lead("job", often, Lease::name));
       assertEquals("ERROR_REASON_" + reason, refusal.reason().name());
     }
+  }
+
+  @Test
+  void aSlotNeedsAKeyAndAnInstanceThatKnowsSlots() {
+    LeaseOptions slotted = defaults.slot(Slot.getDefaultInstance());
+    assertInvalid("slot", () -> service.client.acquire("job", slotted));
+    LeasedException refusal =
+        assertThrows(
+            LeasedException.class, () -> service.client.acquire("job", slotted.jobKey("first")));
+    assertEquals("ERROR_REASON_UPGRADE_NEEDED", refusal.reason().name());
   }
 
   @Test

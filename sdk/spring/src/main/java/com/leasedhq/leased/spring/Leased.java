@@ -10,7 +10,7 @@ import java.lang.annotation.Target;
  * Runs each slot of a {@code @Scheduled} method on one host, under a lease. The other hosts skip it.
  *
  * <p>The method must return void, and have one cron or fixedRate schedule. Its thread is interrupted
- * on a loss, a handover or a shutdown. A slot has one try, and is complete if the method returns
+ * on a loss or a shutdown. A slot has one try, and is complete if the method returns
  * without having been told to stop.
  */
 @Documented
