@@ -32,6 +32,8 @@ func needOf(method string) (needed need, listed bool) {
 	case leasedv1.LeaseService_Acquire_FullMethodName,
 		leasedv1.LeaseService_AcquireSlot_FullMethodName,
 		leasedv1.LeaseService_AcquireSeat_FullMethodName,
+		leasedv1.LeaseService_AcquireBounded_FullMethodName,
+		leasedv1.LeaseService_Extend_FullMethodName,
 		leasedv1.LeaseService_Renew_FullMethodName,
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true

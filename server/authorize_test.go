@@ -77,7 +77,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 		"JointWrite": "write", "JointURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Handover": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",
-		"AcquireSlot": "hold", "AcquireSeat": "hold", "ListJobs": "read", "RetireJob": "admin",
+		"AcquireSlot": "hold", "AcquireSeat": "hold", "AcquireBounded": "hold", "Extend": "hold", "ListJobs": "read", "RetireJob": "admin",
 	}
 	accounts := []account{newAccount("nothing", "", ""), newAccount("other", "b/*", "read, hold, write, admin")}
 	for _, permission := range []string{"read", "hold", "write", "admin"} {

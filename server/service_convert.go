@@ -33,10 +33,11 @@ func leaseMessage(name string, tenure *lease.Tenure) *leasedv1.Lease {
 		Name: name, Holder: tenure.Holder, Generation: tenure.Generation, Value: tenure.Value, JobKey: tenure.JobKey,
 		Slot: slotMessage(tenure.Slot), TryNumber: tenure.Try, Seat: tenure.Seat,
 		Ttl:        durationpb.New(tenure.TTL),
-		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.TTL)),
-		RenewAfter: durationpb.New(wire.RenewAfter(tenure.TTL)), ValidFor: durationpb.New(wire.ValidFor(tenure.TTL)),
+		AcquiredAt: timestamp(tenure.AcquiredAt), RenewedAt: timestamp(tenure.RenewedAt), ExpiresAt: timestamp(tenure.RenewedAt.Add(tenure.Term())),
+		RenewAfter: durationpb.New(renewAfter(tenure)), ValidFor: durationpb.New(wire.ValidFor(tenure.Term())),
 	}
 	message.Handover = handoverMessage(tenure.StopRequest)
+	message.Bounds = boundsMessage(tenure.Bounds)
 	if tenure.LockDelay > 0 {
 		message.LockDelay = durationpb.New(tenure.LockDelay)
 	}
@@ -51,7 +52,7 @@ func pastMessage(name string, tenure *lease.Tenure) *leasedv1.PastTenure {
 	return &leasedv1.PastTenure{
 		Lease: leaseMessage(name, tenure), Principal: tenure.Principal, Peer: tenure.Peer,
 		EndedAt: timestamp(tenure.EndedAt), EndReason: endReason(tenure.EndReason), EndedBy: tenure.EndedBy,
-		RevokeReason: tenure.RevokeReason, JobCompleted: tenure.JobCompleted,
+		RevokeReason: tenure.RevokeReason, JobCompleted: tenure.JobCompleted, Overran: tenure.Overran,
 		Outcome: outcomeMessage(tenure.Report), Duration: durationpb.New(tenure.Duration()),
 	}
 }
@@ -98,6 +99,8 @@ func timedStateMessage(state *lease.State, timeLeft time.Duration) *leasedv1.Lea
 		message.Delay = leasedv1.Delay_DELAY_HOLDER_STOPPING
 	case lease.Delayed:
 		message.Delay = leasedv1.Delay_DELAY_LOCK_DELAY
+	case lease.Reserved:
+		message.Delay = leasedv1.Delay_DELAY_AT_LEAST
 	case lease.Free, lease.Held:
 	}
 	now := time.Now()
@@ -142,6 +145,8 @@ func refusalError(refusal *lease.Refusal) *wire.Error {
 		return seatsError(refusal)
 	case lease.CauseNoJob:
 		return wire.NoJob()
+	case lease.CauseNoBounds:
+		return wire.InvalidField("generation", "names a tenure without bounds: only one from AcquireBounded can be extended")
 	case lease.CauseIDReused:
 		return wire.ReusedID()
 	case lease.CauseQueueFull:
@@ -162,6 +167,8 @@ func heldError(refusal *lease.Refusal) *wire.Error {
 			With("holder", refusal.Holder).With("generation", refusal.Generation)
 	case refusal.Seats > 0:
 		held = wire.Errorf(wire.LeaseHeld, "all %d seats are taken, or promised to waiters", refusal.Seats).With("seats", refusal.Seats)
+	case refusal.Reserved:
+		held = wire.Errorf(wire.LeaseHeld, "the lease stays free for another %v, until its last holder's at-least has passed", left)
 	case left == 0 && refusal.Waiters > 0:
 		held = wire.Errorf(wire.LeaseHeld, "the lease is promised to a waiter")
 	default:

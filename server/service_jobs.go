@@ -26,7 +26,7 @@ func (s *service) AcquireSlot(ctx context.Context, request *leasedv1.AcquireSlot
 	if !s.keepsJobs() {
 		return nil, wire.NeedsUpgrade("a scheduled job")
 	}
-	granted, err := s.acquire(ctx, request.GetAcquire(), true, 0)
+	granted, err := s.acquire(ctx, request.GetAcquire(), terms{keepSlot: true})
 	if err != nil {
 		return nil, err
 	}

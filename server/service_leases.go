@@ -15,14 +15,21 @@ import (
 )
 
 func (s *service) Acquire(ctx context.Context, request *leasedv1.AcquireRequest) (*leasedv1.AcquireResponse, error) {
-	granted, err := s.acquire(ctx, request, s.keepsJobs(), 0)
+	granted, err := s.acquire(ctx, request, terms{keepSlot: s.keepsJobs()})
 	if err != nil {
 		return nil, err
 	}
 	return &leasedv1.AcquireResponse{Lease: granted}, nil
 }
 
-func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest, keepSlot bool, seats int32) (*leasedv1.Lease, error) {
+// terms are what the calls that wrap an AcquireRequest add to it.
+type terms struct {
+	keepSlot bool
+	seats    int32
+	limits   *lease.Limits
+}
+
+func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest, added terms) (*leasedv1.Lease, error) {
 	slot, slotErr := parseSlot(request)
 	ttl, ttlErr := duration("ttl", request.GetTtl(), wire.DefaultTTL, wire.MinTTL, wire.MaxTTL)
 	wait, waitErr := duration("wait", request.GetWait(), 0, 0, math.MaxInt64)
@@ -38,9 +45,9 @@ func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest,
 	acquire := lease.Acquire{
 		Key:    lease.RequestKey(request.GetRequestId(), request.GetNonce()),
 		Holder: request.GetHolder(), Value: request.GetValue(), JobKey: request.GetJobKey(),
-		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay, Seats: seats,
+		Principal: caller.Principal, Peer: caller.Peer, TTL: ttl, LockDelay: delay, Seats: added.seats, Limits: added.limits,
 	}
-	if keepSlot {
+	if added.keepSlot {
 		acquire.Slot = slot
 	}
 	if acquire.Key != "" {
@@ -53,7 +60,7 @@ func (s *service) acquire(ctx context.Context, request *leasedv1.AcquireRequest,
 	if err != nil {
 		return nil, err
 	}
-	if seats > 0 {
+	if added.seats > 0 {
 		return leaseMessage(lease.SeatName(request.GetName(), outcome.Tenure.Seat), &outcome.Tenure), nil
 	}
 	return leaseMessage(request.GetName(), &outcome.Tenure), nil
@@ -79,6 +86,11 @@ func acquireDigest(request *lease.Acquire) []byte {
 	if request.Seats > 0 {
 		// No text has the byte 0xff.
 		fields = binary.BigEndian.AppendUint32(append(fields, 0xff), uint32(request.Seats))
+	}
+	if limits := request.Limits; limits != nil {
+		// Nor has any the byte 0xfe.
+		fields = binary.BigEndian.AppendUint64(append(fields, 0xfe), uint64(limits.AtLeast))
+		fields = binary.BigEndian.AppendUint64(fields, uint64(limits.AtMost))
 	}
 	sum := sha256.Sum256(fields)
 	return sum[:digestBytes]

@@ -16,7 +16,7 @@ func (s *service) AcquireSeat(ctx context.Context, request *leasedv1.AcquireSeat
 	if s.store.Format() < store.Format2 {
 		return nil, wire.NeedsUpgrade("a name with seats")
 	}
-	granted, err := s.acquire(ctx, request.GetAcquire(), false, request.GetSeats())
+	granted, err := s.acquire(ctx, request.GetAcquire(), terms{seats: request.GetSeats()})
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ const (
 	MinTTL       = 500 * time.Millisecond
 	MaxTTL       = 24 * time.Hour
 	MaxLockDelay = time.Minute
+	MaxBound     = 366 * 24 * time.Hour
 	MaxBan       = 30 * 24 * time.Hour
 
 	DefaultHandoverGrace = 30 * time.Second

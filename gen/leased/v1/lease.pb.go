@@ -31,7 +31,7 @@ const (
 	EndReason_END_REASON_UNSPECIFIED EndReason = 0
 	// Its holder gave it back.
 	EndReason_END_REASON_RELEASED EndReason = 1
-	// No renewal came within the TTL.
+	// No renewal came within the TTL, or its at-most passed.
 	EndReason_END_REASON_EXPIRED EndReason = 2
 	// An operator ended it, or another process took over its request_id.
 	EndReason_END_REASON_REVOKED EndReason = 3
@@ -87,10 +87,12 @@ type Delay int32
 const (
 	// Nothing.
 	Delay_DELAY_UNSPECIFIED Delay = 0
-	// For a revoked holder to release, or for its TTL to pass. Any lock delay follows.
+	// For a holder that was revoked or overran to release, or for its TTL to pass. Any lock delay follows.
 	Delay_DELAY_HOLDER_STOPPING Delay = 1
 	// For the lock delay of a tenure that was not released.
 	Delay_DELAY_LOCK_DELAY Delay = 2
+	// For the rest of that tenure's at-least, which comes after the other two.
+	Delay_DELAY_AT_LEAST Delay = 3
 )
 
 // Enum value maps for Delay.
@@ -99,11 +101,13 @@ var (
 		0: "DELAY_UNSPECIFIED",
 		1: "DELAY_HOLDER_STOPPING",
 		2: "DELAY_LOCK_DELAY",
+		3: "DELAY_AT_LEAST",
 	}
 	Delay_value = map[string]int32{
 		"DELAY_UNSPECIFIED":     0,
 		"DELAY_HOLDER_STOPPING": 1,
 		"DELAY_LOCK_DELAY":      2,
+		"DELAY_AT_LEAST":        3,
 	}
 )
 
@@ -233,7 +237,9 @@ type Lease struct {
 	// The seat's number, from 1, if AcquireSeat granted it. Its name is then NAME#seat-NUMBER.
 	Seat int32 `protobuf:"varint,15,opt,name=seat,proto3" json:"seat,omitempty"`
 	// Set while an operator asks the holder to stop and release. It can write until it has.
-	Handover      *Handover `protobuf:"bytes,16,opt,name=handover,proto3" json:"handover,omitempty"`
+	Handover *Handover `protobuf:"bytes,16,opt,name=handover,proto3" json:"handover,omitempty"`
+	// Set if AcquireBounded granted it. Near the at-most, renew_after and valid_for shrink.
+	Bounds        *Bounds `protobuf:"bytes,17,opt,name=bounds,proto3" json:"bounds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -380,6 +386,77 @@ func (x *Lease) GetHandover() *Handover {
 	return nil
 }
 
+func (x *Lease) GetBounds() *Bounds {
+	if x != nil {
+		return x.Bounds
+	}
+	return nil
+}
+
+// Bounds limit a tenure at both ends. They count from its grant or its latest Extend.
+type Bounds struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Nobody else is granted the lease for this long, however the tenure ends. Only a Revoke with force lifts it.
+	AtLeast *durationpb.Duration `protobuf:"bytes,1,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	// The tenure expires after this long, although it is being renewed.
+	AtMost *durationpb.Duration `protobuf:"bytes,2,opt,name=at_most,json=atMost,proto3" json:"at_most,omitempty"`
+	// The wall-clock time of that grant or Extend.
+	SetAt         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bounds) Reset() {
+	*x = Bounds{}
+	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bounds) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bounds) ProtoMessage() {}
+
+func (x *Bounds) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bounds.ProtoReflect.Descriptor instead.
+func (*Bounds) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Bounds) GetAtLeast() *durationpb.Duration {
+	if x != nil {
+		return x.AtLeast
+	}
+	return nil
+}
+
+func (x *Bounds) GetAtMost() *durationpb.Duration {
+	if x != nil {
+		return x.AtMost
+	}
+	return nil
+}
+
+func (x *Bounds) GetSetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SetAt
+	}
+	return nil
+}
+
 // Handover is an operator's request that a tenure make way for a chosen waiter. The holder
 // learns of it from its next Renew.
 type Handover struct {
@@ -399,7 +476,7 @@ type Handover struct {
 
 func (x *Handover) Reset() {
 	*x = Handover{}
-	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	mi := &file_leased_v1_lease_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -411,7 +488,7 @@ func (x *Handover) String() string {
 func (*Handover) ProtoMessage() {}
 
 func (x *Handover) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[1]
+	mi := &file_leased_v1_lease_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -424,7 +501,7 @@ func (x *Handover) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Handover.ProtoReflect.Descriptor instead.
 func (*Handover) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{1}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Handover) GetTo() string {
@@ -484,14 +561,16 @@ type PastTenure struct {
 	// and end_reason how the tenure did.
 	Outcome *Outcome `protobuf:"bytes,9,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	// From acquired_at to ended_at. For an expiry that includes the silent TTL.
-	Duration      *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
+	Duration *durationpb.Duration `protobuf:"bytes,10,opt,name=duration,proto3" json:"duration,omitempty"`
+	// Whether it expired because its at-most passed.
+	Overran       bool `protobuf:"varint,11,opt,name=overran,proto3" json:"overran,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PastTenure) Reset() {
 	*x = PastTenure{}
-	mi := &file_leased_v1_lease_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -503,7 +582,7 @@ func (x *PastTenure) String() string {
 func (*PastTenure) ProtoMessage() {}
 
 func (x *PastTenure) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[2]
+	mi := &file_leased_v1_lease_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -516,7 +595,7 @@ func (x *PastTenure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PastTenure.ProtoReflect.Descriptor instead.
 func (*PastTenure) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{2}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PastTenure) GetLease() *Lease {
@@ -589,6 +668,13 @@ func (x *PastTenure) GetDuration() *durationpb.Duration {
 	return nil
 }
 
+func (x *PastTenure) GetOverran() bool {
+	if x != nil {
+		return x.Overran
+	}
+	return false
+}
+
 // Waiter is one place in a lease's queue.
 type Waiter struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -600,7 +686,7 @@ type Waiter struct {
 
 func (x *Waiter) Reset() {
 	*x = Waiter{}
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +698,7 @@ func (x *Waiter) String() string {
 func (*Waiter) ProtoMessage() {}
 
 func (x *Waiter) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[3]
+	mi := &file_leased_v1_lease_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +711,7 @@ func (x *Waiter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waiter.ProtoReflect.Descriptor instead.
 func (*Waiter) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{3}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Waiter) GetHolder() string {
@@ -656,7 +742,7 @@ type Ban struct {
 
 func (x *Ban) Reset() {
 	*x = Ban{}
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +754,7 @@ func (x *Ban) String() string {
 func (*Ban) ProtoMessage() {}
 
 func (x *Ban) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[4]
+	mi := &file_leased_v1_lease_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +767,7 @@ func (x *Ban) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ban.ProtoReflect.Descriptor instead.
 func (*Ban) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{4}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Ban) GetHolder() string {
@@ -730,7 +816,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +828,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[5]
+	mi := &file_leased_v1_lease_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +841,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{5}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Job) GetSlot() *Slot {
@@ -822,7 +908,7 @@ type Action struct {
 
 func (x *Action) Reset() {
 	*x = Action{}
-	mi := &file_leased_v1_lease_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +920,7 @@ func (x *Action) String() string {
 func (*Action) ProtoMessage() {}
 
 func (x *Action) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +933,7 @@ func (x *Action) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Action.ProtoReflect.Descriptor instead.
 func (*Action) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Action) GetKind() ActionKind {
@@ -920,7 +1006,7 @@ type LeaseState struct {
 	// The tenure that ended last. Set only while nobody holds the lease.
 	Previous *PastTenure `protobuf:"bytes,6,opt,name=previous,proto3" json:"previous,omitempty"`
 	// The answering instance's estimate of how long the tenure lasts without a
-	// renewal or, with no tenure, how long a lock delay or a revoke keeps the
+	// renewal or, with no tenure, how long its delay keeps the
 	// lease free. Set by Get and List only.
 	TimeLeft *durationpb.Duration `protobuf:"bytes,7,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
 	// The bans in force, oldest first. Not set by Watch.
@@ -941,7 +1027,7 @@ type LeaseState struct {
 
 func (x *LeaseState) Reset() {
 	*x = LeaseState{}
-	mi := &file_leased_v1_lease_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1039,7 @@ func (x *LeaseState) String() string {
 func (*LeaseState) ProtoMessage() {}
 
 func (x *LeaseState) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1052,7 @@ func (x *LeaseState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseState.ProtoReflect.Descriptor instead.
 func (*LeaseState) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_proto_rawDescGZIP(), []int{7}
+	return file_leased_v1_lease_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LeaseState) GetName() string {
@@ -1057,7 +1143,7 @@ var File_leased_v1_lease_proto protoreflect.FileDescriptor
 
 const file_leased_v1_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\x99\x05\n" +
+	"\x15leased/v1/lease.proto\x12\tleased.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13leased/v1/job.proto\"\xc4\x05\n" +
 	"\x05Lease\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\tR\x06holder\x12\x1e\n" +
@@ -1083,13 +1169,18 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\n" +
 	"try_number\x18\x0e \x01(\x05R\ttryNumber\x12\x12\n" +
 	"\x04seat\x18\x0f \x01(\x05R\x04seat\x12/\n" +
-	"\bhandover\x18\x10 \x01(\v2\x13.leased.v1.HandoverR\bhandover\"\xb8\x01\n" +
+	"\bhandover\x18\x10 \x01(\v2\x13.leased.v1.HandoverR\bhandover\x12)\n" +
+	"\x06bounds\x18\x11 \x01(\v2\x11.leased.v1.BoundsR\x06bounds\"\xa5\x01\n" +
+	"\x06Bounds\x124\n" +
+	"\bat_least\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\aatLeast\x122\n" +
+	"\aat_most\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06atMost\x121\n" +
+	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\"\xb8\x01\n" +
 	"\bHandover\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\tR\x02to\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05actor\x18\x04 \x01(\tR\x05actor\x12=\n" +
-	"\frequested_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\"\x9c\x03\n" +
+	"\frequested_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vrequestedAt\"\xb6\x03\n" +
 	"\n" +
 	"PastTenure\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\x12\x1c\n" +
@@ -1103,7 +1194,8 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\rjob_completed\x18\b \x01(\bR\fjobCompleted\x12,\n" +
 	"\aoutcome\x18\t \x01(\v2\x12.leased.v1.OutcomeR\aoutcome\x125\n" +
 	"\bduration\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\bduration\"R\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x18\n" +
+	"\aoverran\x18\v \x01(\bR\aoverran\"R\n" +
 	"\x06Waiter\x12\x16\n" +
 	"\x06holder\x18\x01 \x01(\tR\x06holder\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"g\n" +
@@ -1150,11 +1242,12 @@ const file_leased_v1_lease_proto_rawDesc = "" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13END_REASON_RELEASED\x10\x01\x12\x16\n" +
 	"\x12END_REASON_EXPIRED\x10\x02\x12\x16\n" +
-	"\x12END_REASON_REVOKED\x10\x03*O\n" +
+	"\x12END_REASON_REVOKED\x10\x03*c\n" +
 	"\x05Delay\x12\x15\n" +
 	"\x11DELAY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DELAY_HOLDER_STOPPING\x10\x01\x12\x14\n" +
-	"\x10DELAY_LOCK_DELAY\x10\x02*\xc1\x01\n" +
+	"\x10DELAY_LOCK_DELAY\x10\x02\x12\x12\n" +
+	"\x0eDELAY_AT_LEAST\x10\x03*\xc1\x01\n" +
 	"\n" +
 	"ActionKind\x12\x1b\n" +
 	"\x17ACTION_KIND_UNSPECIFIED\x10\x00\x12\x17\n" +
@@ -1179,65 +1272,70 @@ func file_leased_v1_lease_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_leased_v1_lease_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_leased_v1_lease_proto_goTypes = []any{
 	(EndReason)(0),                // 0: leased.v1.EndReason
 	(Delay)(0),                    // 1: leased.v1.Delay
 	(ActionKind)(0),               // 2: leased.v1.ActionKind
 	(*Lease)(nil),                 // 3: leased.v1.Lease
-	(*Handover)(nil),              // 4: leased.v1.Handover
-	(*PastTenure)(nil),            // 5: leased.v1.PastTenure
-	(*Waiter)(nil),                // 6: leased.v1.Waiter
-	(*Ban)(nil),                   // 7: leased.v1.Ban
-	(*Job)(nil),                   // 8: leased.v1.Job
-	(*Action)(nil),                // 9: leased.v1.Action
-	(*LeaseState)(nil),            // 10: leased.v1.LeaseState
-	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*Slot)(nil),                  // 13: leased.v1.Slot
-	(*Outcome)(nil),               // 14: leased.v1.Outcome
-	(*Completion)(nil),            // 15: leased.v1.Completion
+	(*Bounds)(nil),                // 4: leased.v1.Bounds
+	(*Handover)(nil),              // 5: leased.v1.Handover
+	(*PastTenure)(nil),            // 6: leased.v1.PastTenure
+	(*Waiter)(nil),                // 7: leased.v1.Waiter
+	(*Ban)(nil),                   // 8: leased.v1.Ban
+	(*Job)(nil),                   // 9: leased.v1.Job
+	(*Action)(nil),                // 10: leased.v1.Action
+	(*LeaseState)(nil),            // 11: leased.v1.LeaseState
+	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Slot)(nil),                  // 14: leased.v1.Slot
+	(*Outcome)(nil),               // 15: leased.v1.Outcome
+	(*Completion)(nil),            // 16: leased.v1.Completion
 }
 var file_leased_v1_lease_proto_depIdxs = []int32{
-	11, // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
-	12, // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
-	12, // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
-	12, // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	11, // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
-	11, // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
-	11, // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
-	13, // 7: leased.v1.Lease.slot:type_name -> leased.v1.Slot
-	4,  // 8: leased.v1.Lease.handover:type_name -> leased.v1.Handover
-	11, // 9: leased.v1.Handover.grace:type_name -> google.protobuf.Duration
-	12, // 10: leased.v1.Handover.requested_at:type_name -> google.protobuf.Timestamp
-	3,  // 11: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
-	12, // 12: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
-	0,  // 13: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
-	14, // 14: leased.v1.PastTenure.outcome:type_name -> leased.v1.Outcome
-	11, // 15: leased.v1.PastTenure.duration:type_name -> google.protobuf.Duration
-	12, // 16: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
-	12, // 17: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
-	13, // 18: leased.v1.Job.slot:type_name -> leased.v1.Slot
-	15, // 19: leased.v1.Job.last_success:type_name -> leased.v1.Completion
-	5,  // 20: leased.v1.Job.last_try:type_name -> leased.v1.PastTenure
-	12, // 21: leased.v1.Job.due_at:type_name -> google.protobuf.Timestamp
-	12, // 22: leased.v1.Job.overdue_at:type_name -> google.protobuf.Timestamp
-	2,  // 23: leased.v1.Action.kind:type_name -> leased.v1.ActionKind
-	12, // 24: leased.v1.Action.time:type_name -> google.protobuf.Timestamp
-	12, // 25: leased.v1.Action.until:type_name -> google.protobuf.Timestamp
-	3,  // 26: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
-	6,  // 27: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
-	5,  // 28: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
-	11, // 29: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
-	7,  // 30: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
-	1,  // 31: leased.v1.LeaseState.delay:type_name -> leased.v1.Delay
-	8,  // 32: leased.v1.LeaseState.job:type_name -> leased.v1.Job
-	10, // 33: leased.v1.LeaseState.seat_states:type_name -> leased.v1.LeaseState
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	12, // 0: leased.v1.Lease.ttl:type_name -> google.protobuf.Duration
+	13, // 1: leased.v1.Lease.acquired_at:type_name -> google.protobuf.Timestamp
+	13, // 2: leased.v1.Lease.renewed_at:type_name -> google.protobuf.Timestamp
+	13, // 3: leased.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	12, // 4: leased.v1.Lease.renew_after:type_name -> google.protobuf.Duration
+	12, // 5: leased.v1.Lease.valid_for:type_name -> google.protobuf.Duration
+	12, // 6: leased.v1.Lease.lock_delay:type_name -> google.protobuf.Duration
+	14, // 7: leased.v1.Lease.slot:type_name -> leased.v1.Slot
+	5,  // 8: leased.v1.Lease.handover:type_name -> leased.v1.Handover
+	4,  // 9: leased.v1.Lease.bounds:type_name -> leased.v1.Bounds
+	12, // 10: leased.v1.Bounds.at_least:type_name -> google.protobuf.Duration
+	12, // 11: leased.v1.Bounds.at_most:type_name -> google.protobuf.Duration
+	13, // 12: leased.v1.Bounds.set_at:type_name -> google.protobuf.Timestamp
+	12, // 13: leased.v1.Handover.grace:type_name -> google.protobuf.Duration
+	13, // 14: leased.v1.Handover.requested_at:type_name -> google.protobuf.Timestamp
+	3,  // 15: leased.v1.PastTenure.lease:type_name -> leased.v1.Lease
+	13, // 16: leased.v1.PastTenure.ended_at:type_name -> google.protobuf.Timestamp
+	0,  // 17: leased.v1.PastTenure.end_reason:type_name -> leased.v1.EndReason
+	15, // 18: leased.v1.PastTenure.outcome:type_name -> leased.v1.Outcome
+	12, // 19: leased.v1.PastTenure.duration:type_name -> google.protobuf.Duration
+	13, // 20: leased.v1.Waiter.since:type_name -> google.protobuf.Timestamp
+	13, // 21: leased.v1.Ban.until:type_name -> google.protobuf.Timestamp
+	14, // 22: leased.v1.Job.slot:type_name -> leased.v1.Slot
+	16, // 23: leased.v1.Job.last_success:type_name -> leased.v1.Completion
+	6,  // 24: leased.v1.Job.last_try:type_name -> leased.v1.PastTenure
+	13, // 25: leased.v1.Job.due_at:type_name -> google.protobuf.Timestamp
+	13, // 26: leased.v1.Job.overdue_at:type_name -> google.protobuf.Timestamp
+	2,  // 27: leased.v1.Action.kind:type_name -> leased.v1.ActionKind
+	13, // 28: leased.v1.Action.time:type_name -> google.protobuf.Timestamp
+	13, // 29: leased.v1.Action.until:type_name -> google.protobuf.Timestamp
+	3,  // 30: leased.v1.LeaseState.lease:type_name -> leased.v1.Lease
+	7,  // 31: leased.v1.LeaseState.waiters:type_name -> leased.v1.Waiter
+	6,  // 32: leased.v1.LeaseState.previous:type_name -> leased.v1.PastTenure
+	12, // 33: leased.v1.LeaseState.time_left:type_name -> google.protobuf.Duration
+	8,  // 34: leased.v1.LeaseState.bans:type_name -> leased.v1.Ban
+	1,  // 35: leased.v1.LeaseState.delay:type_name -> leased.v1.Delay
+	9,  // 36: leased.v1.LeaseState.job:type_name -> leased.v1.Job
+	11, // 37: leased.v1.LeaseState.seat_states:type_name -> leased.v1.LeaseState
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_proto_init() }
@@ -1252,7 +1350,7 @@ func file_leased_v1_lease_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_proto_rawDesc), len(file_leased_v1_lease_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

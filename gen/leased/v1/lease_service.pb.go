@@ -93,7 +93,7 @@ const (
 	EventType_EVENT_TYPE_SNAPSHOT_END EventType = 3
 	// A tenure began.
 	EventType_EVENT_TYPE_ACQUIRED EventType = 4
-	// The tenure's value changed. Plain renewals and queue changes are not events.
+	// The tenure's value, handover or bounds changed. Plain renewals and queue changes are not events.
 	EventType_EVENT_TYPE_UPDATED EventType = 5
 	// A tenure ended; state.previous says which, and why.
 	EventType_EVENT_TYPE_ENDED    EventType = 6
@@ -544,6 +544,240 @@ func (x *AcquireSeatResponse) GetLease() *Lease {
 	return nil
 }
 
+// AcquireBoundedRequest asks for a tenure with Bounds, which count from the grant.
+type AcquireBoundedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It can have no nonce. A slot is never skipped. Errors name its fields without a prefix.
+	Acquire *AcquireRequest `protobuf:"bytes,1,opt,name=acquire,proto3" json:"acquire,omitempty"`
+	// At most 366 days, and no longer than at_most. None if unset.
+	AtLeast *durationpb.Duration `protobuf:"bytes,2,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	// From 500 ms to 366 days. None if unset.
+	AtMost        *durationpb.Duration `protobuf:"bytes,3,opt,name=at_most,json=atMost,proto3" json:"at_most,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireBoundedRequest) Reset() {
+	*x = AcquireBoundedRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireBoundedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireBoundedRequest) ProtoMessage() {}
+
+func (x *AcquireBoundedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireBoundedRequest.ProtoReflect.Descriptor instead.
+func (*AcquireBoundedRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AcquireBoundedRequest) GetAcquire() *AcquireRequest {
+	if x != nil {
+		return x.Acquire
+	}
+	return nil
+}
+
+func (x *AcquireBoundedRequest) GetAtLeast() *durationpb.Duration {
+	if x != nil {
+		return x.AtLeast
+	}
+	return nil
+}
+
+func (x *AcquireBoundedRequest) GetAtMost() *durationpb.Duration {
+	if x != nil {
+		return x.AtMost
+	}
+	return nil
+}
+
+// AcquireBoundedResponse holds the granted tenure.
+type AcquireBoundedResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcquireBoundedResponse) Reset() {
+	*x = AcquireBoundedResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcquireBoundedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcquireBoundedResponse) ProtoMessage() {}
+
+func (x *AcquireBoundedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcquireBoundedResponse.ProtoReflect.Descriptor instead.
+func (*AcquireBoundedResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *AcquireBoundedResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+// ExtendRequest names a tenure and its new bounds.
+type ExtendRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Generation int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// As in AcquireBoundedRequest. One that is unset is removed.
+	AtLeast *durationpb.Duration `protobuf:"bytes,3,opt,name=at_least,json=atLeast,proto3" json:"at_least,omitempty"`
+	AtMost  *durationpb.Duration `protobuf:"bytes,4,opt,name=at_most,json=atMost,proto3" json:"at_most,omitempty"`
+	// Makes the request safe to send again. Number a tenure's Extends from 1: a copy of one that
+	// has been applied, or of an earlier one, then only renews. If unset, every copy applies.
+	Sequence      int32 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtendRequest) Reset() {
+	*x = ExtendRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtendRequest) ProtoMessage() {}
+
+func (x *ExtendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtendRequest.ProtoReflect.Descriptor instead.
+func (*ExtendRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ExtendRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ExtendRequest) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *ExtendRequest) GetAtLeast() *durationpb.Duration {
+	if x != nil {
+		return x.AtLeast
+	}
+	return nil
+}
+
+func (x *ExtendRequest) GetAtMost() *durationpb.Duration {
+	if x != nil {
+		return x.AtMost
+	}
+	return nil
+}
+
+func (x *ExtendRequest) GetSequence() int32 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+// ExtendResponse holds the renewed tenure.
+type ExtendResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExtendResponse) Reset() {
+	*x = ExtendResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExtendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExtendResponse) ProtoMessage() {}
+
+func (x *ExtendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExtendResponse.ProtoReflect.Descriptor instead.
+func (*ExtendResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExtendResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
 // RenewRequest names the tenure to renew.
 type RenewRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -557,7 +791,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +803,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[6]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +816,7 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{6}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RenewRequest) GetName() string {
@@ -616,7 +850,7 @@ type RenewResponse struct {
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +862,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[7]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +875,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{7}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenewResponse) GetLease() *Lease {
@@ -670,7 +904,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +916,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[8]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +929,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{8}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReleaseRequest) GetName() string {
@@ -738,7 +972,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +984,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[9]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +997,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{9}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReleaseResponse) GetOutcome() ReleaseOutcome {
@@ -794,7 +1028,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -806,7 +1040,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[10]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -819,7 +1053,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{10}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchRequest) GetName() string {
@@ -858,7 +1092,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1104,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[11]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1117,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{11}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchResponse) GetType() EventType {
@@ -927,7 +1161,7 @@ type FencedWriteRequest struct {
 
 func (x *FencedWriteRequest) Reset() {
 	*x = FencedWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1173,7 @@ func (x *FencedWriteRequest) String() string {
 func (*FencedWriteRequest) ProtoMessage() {}
 
 func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1186,7 @@ func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteRequest.ProtoReflect.Descriptor instead.
 func (*FencedWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FencedWriteRequest) GetName() string {
@@ -1001,7 +1235,7 @@ type FencedWriteResponse struct {
 
 func (x *FencedWriteResponse) Reset() {
 	*x = FencedWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1247,7 @@ func (x *FencedWriteResponse) String() string {
 func (*FencedWriteResponse) ProtoMessage() {}
 
 func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1260,7 @@ func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteResponse.ProtoReflect.Descriptor instead.
 func (*FencedWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FencedWriteResponse) GetResults() []*OperationResult {
@@ -1047,7 +1281,7 @@ type TenureID struct {
 
 func (x *TenureID) Reset() {
 	*x = TenureID{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1293,7 @@ func (x *TenureID) String() string {
 func (*TenureID) ProtoMessage() {}
 
 func (x *TenureID) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1306,7 @@ func (x *TenureID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenureID.ProtoReflect.Descriptor instead.
 func (*TenureID) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TenureID) GetName() string {
@@ -1102,7 +1336,7 @@ type JointWriteRequest struct {
 
 func (x *JointWriteRequest) Reset() {
 	*x = JointWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1348,7 @@ func (x *JointWriteRequest) String() string {
 func (*JointWriteRequest) ProtoMessage() {}
 
 func (x *JointWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1361,7 @@ func (x *JointWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointWriteRequest.ProtoReflect.Descriptor instead.
 func (*JointWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *JointWriteRequest) GetWrite() *FencedWriteRequest {
@@ -1155,7 +1389,7 @@ type JointWriteResponse struct {
 
 func (x *JointWriteResponse) Reset() {
 	*x = JointWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1401,7 @@ func (x *JointWriteResponse) String() string {
 func (*JointWriteResponse) ProtoMessage() {}
 
 func (x *JointWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1414,7 @@ func (x *JointWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointWriteResponse.ProtoReflect.Descriptor instead.
 func (*JointWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JointWriteResponse) GetResults() []*OperationResult {
@@ -1203,7 +1437,7 @@ type JointURIRequest struct {
 
 func (x *JointURIRequest) Reset() {
 	*x = JointURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1215,7 +1449,7 @@ func (x *JointURIRequest) String() string {
 func (*JointURIRequest) ProtoMessage() {}
 
 func (x *JointURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1228,7 +1462,7 @@ func (x *JointURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointURIRequest.ProtoReflect.Descriptor instead.
 func (*JointURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JointURIRequest) GetUri() *FencedURIRequest {
@@ -1255,7 +1489,7 @@ type JointURIResponse struct {
 
 func (x *JointURIResponse) Reset() {
 	*x = JointURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1501,7 @@ func (x *JointURIResponse) String() string {
 func (*JointURIResponse) ProtoMessage() {}
 
 func (x *JointURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1514,7 @@ func (x *JointURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointURIResponse.ProtoReflect.Descriptor instead.
 func (*JointURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JointURIResponse) GetUri() string {
@@ -1303,7 +1537,7 @@ type FencedURIRequest struct {
 
 func (x *FencedURIRequest) Reset() {
 	*x = FencedURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1549,7 @@ func (x *FencedURIRequest) String() string {
 func (*FencedURIRequest) ProtoMessage() {}
 
 func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1562,7 @@ func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIRequest.ProtoReflect.Descriptor instead.
 func (*FencedURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FencedURIRequest) GetName() string {
@@ -1364,7 +1598,7 @@ type FencedURIResponse struct {
 
 func (x *FencedURIResponse) Reset() {
 	*x = FencedURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1610,7 @@ func (x *FencedURIResponse) String() string {
 func (*FencedURIResponse) ProtoMessage() {}
 
 func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1623,7 @@ func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIResponse.ProtoReflect.Descriptor instead.
 func (*FencedURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FencedURIResponse) GetUri() string {
@@ -1410,7 +1644,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1656,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1669,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CheckRequest) GetName() string {
@@ -1464,7 +1698,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1710,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1723,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CheckResponse) GetCurrent() bool {
@@ -1516,7 +1750,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1762,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1775,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetRequest) GetName() string {
@@ -1561,7 +1795,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1807,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1820,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{24}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetResponse) GetState() *LeaseState {
@@ -1613,7 +1847,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1859,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1872,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{25}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListRequest) GetPrefix() string {
@@ -1682,7 +1916,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1928,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1941,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{26}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListResponse) GetStates() []*LeaseState {
@@ -1736,7 +1970,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1748,7 +1982,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1761,7 +1995,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{27}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListJobsRequest) GetPrefix() string {
@@ -1798,7 +2032,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1810,7 +2044,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1823,7 +2057,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{28}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListJobsResponse) GetStates() []*LeaseState {
@@ -1854,7 +2088,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2100,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2113,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{29}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *HistoryRequest) GetName() string {
@@ -1920,7 +2154,7 @@ type HistoryResponse struct {
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2166,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2179,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{30}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *HistoryResponse) GetTenures() []*PastTenure {
@@ -1998,6 +2232,22 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\aacquire\x18\x01 \x01(\v2\x19.leased.v1.AcquireRequestR\aacquire\x12\x14\n" +
 	"\x05seats\x18\x02 \x01(\x05R\x05seats\"=\n" +
 	"\x13AcquireSeatResponse\x12&\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"\xb6\x01\n" +
+	"\x15AcquireBoundedRequest\x123\n" +
+	"\aacquire\x18\x01 \x01(\v2\x19.leased.v1.AcquireRequestR\aacquire\x124\n" +
+	"\bat_least\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\aatLeast\x122\n" +
+	"\aat_most\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06atMost\"@\n" +
+	"\x16AcquireBoundedResponse\x12&\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"\xc9\x01\n" +
+	"\rExtendRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x03R\n" +
+	"generation\x124\n" +
+	"\bat_least\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\aatLeast\x122\n" +
+	"\aat_most\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06atMost\x12\x1a\n" +
+	"\bsequence\x18\x05 \x01(\x05R\bsequence\"8\n" +
+	"\x0eExtendResponse\x12&\n" +
 	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"g\n" +
 	"\fRenewRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
@@ -2121,11 +2371,13 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x12EVENT_TYPE_ENABLED\x10\b\x12\x18\n" +
 	"\x14EVENT_TYPE_HEARTBEAT\x10\t\x12\x17\n" +
 	"\x13EVENT_TYPE_REPORTED\x10\n" +
-	"2\x80\b\n" +
+	"2\x96\t\n" +
 	"\fLeaseService\x12@\n" +
 	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12L\n" +
 	"\vAcquireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12L\n" +
-	"\vAcquireSeat\x12\x1d.leased.v1.AcquireSeatRequest\x1a\x1e.leased.v1.AcquireSeatResponse\x12:\n" +
+	"\vAcquireSeat\x12\x1d.leased.v1.AcquireSeatRequest\x1a\x1e.leased.v1.AcquireSeatResponse\x12U\n" +
+	"\x0eAcquireBounded\x12 .leased.v1.AcquireBoundedRequest\x1a!.leased.v1.AcquireBoundedResponse\x12=\n" +
+	"\x06Extend\x12\x18.leased.v1.ExtendRequest\x1a\x19.leased.v1.ExtendResponse\x12:\n" +
 	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n" +
 	"\aRelease\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n" +
 	"\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n" +
@@ -2154,116 +2406,131 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_leased_v1_lease_service_proto_goTypes = []any{
-	(ReleaseOutcome)(0),         // 0: leased.v1.ReleaseOutcome
-	(EventType)(0),              // 1: leased.v1.EventType
-	(*AcquireRequest)(nil),      // 2: leased.v1.AcquireRequest
-	(*AcquireResponse)(nil),     // 3: leased.v1.AcquireResponse
-	(*AcquireSlotRequest)(nil),  // 4: leased.v1.AcquireSlotRequest
-	(*AcquireSlotResponse)(nil), // 5: leased.v1.AcquireSlotResponse
-	(*AcquireSeatRequest)(nil),  // 6: leased.v1.AcquireSeatRequest
-	(*AcquireSeatResponse)(nil), // 7: leased.v1.AcquireSeatResponse
-	(*RenewRequest)(nil),        // 8: leased.v1.RenewRequest
-	(*RenewResponse)(nil),       // 9: leased.v1.RenewResponse
-	(*ReleaseRequest)(nil),      // 10: leased.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 11: leased.v1.ReleaseResponse
-	(*WatchRequest)(nil),        // 12: leased.v1.WatchRequest
-	(*WatchResponse)(nil),       // 13: leased.v1.WatchResponse
-	(*FencedWriteRequest)(nil),  // 14: leased.v1.FencedWriteRequest
-	(*FencedWriteResponse)(nil), // 15: leased.v1.FencedWriteResponse
-	(*TenureID)(nil),            // 16: leased.v1.TenureID
-	(*JointWriteRequest)(nil),   // 17: leased.v1.JointWriteRequest
-	(*JointWriteResponse)(nil),  // 18: leased.v1.JointWriteResponse
-	(*JointURIRequest)(nil),     // 19: leased.v1.JointURIRequest
-	(*JointURIResponse)(nil),    // 20: leased.v1.JointURIResponse
-	(*FencedURIRequest)(nil),    // 21: leased.v1.FencedURIRequest
-	(*FencedURIResponse)(nil),   // 22: leased.v1.FencedURIResponse
-	(*CheckRequest)(nil),        // 23: leased.v1.CheckRequest
-	(*CheckResponse)(nil),       // 24: leased.v1.CheckResponse
-	(*GetRequest)(nil),          // 25: leased.v1.GetRequest
-	(*GetResponse)(nil),         // 26: leased.v1.GetResponse
-	(*ListRequest)(nil),         // 27: leased.v1.ListRequest
-	(*ListResponse)(nil),        // 28: leased.v1.ListResponse
-	(*ListJobsRequest)(nil),     // 29: leased.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),    // 30: leased.v1.ListJobsResponse
-	(*HistoryRequest)(nil),      // 31: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),     // 32: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil), // 33: google.protobuf.Duration
-	(*Slot)(nil),                // 34: leased.v1.Slot
-	(*Lease)(nil),               // 35: leased.v1.Lease
-	(*Outcome)(nil),             // 36: leased.v1.Outcome
-	(EndReason)(0),              // 37: leased.v1.EndReason
-	(*LeaseState)(nil),          // 38: leased.v1.LeaseState
-	(*Operation)(nil),           // 39: leased.v1.Operation
-	(*OperationResult)(nil),     // 40: leased.v1.OperationResult
-	(*PastTenure)(nil),          // 41: leased.v1.PastTenure
-	(*Action)(nil),              // 42: leased.v1.Action
+	(ReleaseOutcome)(0),            // 0: leased.v1.ReleaseOutcome
+	(EventType)(0),                 // 1: leased.v1.EventType
+	(*AcquireRequest)(nil),         // 2: leased.v1.AcquireRequest
+	(*AcquireResponse)(nil),        // 3: leased.v1.AcquireResponse
+	(*AcquireSlotRequest)(nil),     // 4: leased.v1.AcquireSlotRequest
+	(*AcquireSlotResponse)(nil),    // 5: leased.v1.AcquireSlotResponse
+	(*AcquireSeatRequest)(nil),     // 6: leased.v1.AcquireSeatRequest
+	(*AcquireSeatResponse)(nil),    // 7: leased.v1.AcquireSeatResponse
+	(*AcquireBoundedRequest)(nil),  // 8: leased.v1.AcquireBoundedRequest
+	(*AcquireBoundedResponse)(nil), // 9: leased.v1.AcquireBoundedResponse
+	(*ExtendRequest)(nil),          // 10: leased.v1.ExtendRequest
+	(*ExtendResponse)(nil),         // 11: leased.v1.ExtendResponse
+	(*RenewRequest)(nil),           // 12: leased.v1.RenewRequest
+	(*RenewResponse)(nil),          // 13: leased.v1.RenewResponse
+	(*ReleaseRequest)(nil),         // 14: leased.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),        // 15: leased.v1.ReleaseResponse
+	(*WatchRequest)(nil),           // 16: leased.v1.WatchRequest
+	(*WatchResponse)(nil),          // 17: leased.v1.WatchResponse
+	(*FencedWriteRequest)(nil),     // 18: leased.v1.FencedWriteRequest
+	(*FencedWriteResponse)(nil),    // 19: leased.v1.FencedWriteResponse
+	(*TenureID)(nil),               // 20: leased.v1.TenureID
+	(*JointWriteRequest)(nil),      // 21: leased.v1.JointWriteRequest
+	(*JointWriteResponse)(nil),     // 22: leased.v1.JointWriteResponse
+	(*JointURIRequest)(nil),        // 23: leased.v1.JointURIRequest
+	(*JointURIResponse)(nil),       // 24: leased.v1.JointURIResponse
+	(*FencedURIRequest)(nil),       // 25: leased.v1.FencedURIRequest
+	(*FencedURIResponse)(nil),      // 26: leased.v1.FencedURIResponse
+	(*CheckRequest)(nil),           // 27: leased.v1.CheckRequest
+	(*CheckResponse)(nil),          // 28: leased.v1.CheckResponse
+	(*GetRequest)(nil),             // 29: leased.v1.GetRequest
+	(*GetResponse)(nil),            // 30: leased.v1.GetResponse
+	(*ListRequest)(nil),            // 31: leased.v1.ListRequest
+	(*ListResponse)(nil),           // 32: leased.v1.ListResponse
+	(*ListJobsRequest)(nil),        // 33: leased.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 34: leased.v1.ListJobsResponse
+	(*HistoryRequest)(nil),         // 35: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),        // 36: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
+	(*Slot)(nil),                   // 38: leased.v1.Slot
+	(*Lease)(nil),                  // 39: leased.v1.Lease
+	(*Outcome)(nil),                // 40: leased.v1.Outcome
+	(EndReason)(0),                 // 41: leased.v1.EndReason
+	(*LeaseState)(nil),             // 42: leased.v1.LeaseState
+	(*Operation)(nil),              // 43: leased.v1.Operation
+	(*OperationResult)(nil),        // 44: leased.v1.OperationResult
+	(*PastTenure)(nil),             // 45: leased.v1.PastTenure
+	(*Action)(nil),                 // 46: leased.v1.Action
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	33, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	33, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	33, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	34, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
-	35, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	37, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	37, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	37, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	38, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
+	39, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
 	2,  // 5: leased.v1.AcquireSlotRequest.acquire:type_name -> leased.v1.AcquireRequest
-	35, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
+	39, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
 	2,  // 7: leased.v1.AcquireSeatRequest.acquire:type_name -> leased.v1.AcquireRequest
-	35, // 8: leased.v1.AcquireSeatResponse.lease:type_name -> leased.v1.Lease
-	35, // 9: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
-	36, // 10: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
-	0,  // 11: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
-	37, // 12: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
-	1,  // 13: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	38, // 14: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	39, // 15: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	40, // 16: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	14, // 17: leased.v1.JointWriteRequest.write:type_name -> leased.v1.FencedWriteRequest
-	16, // 18: leased.v1.JointWriteRequest.also:type_name -> leased.v1.TenureID
-	40, // 19: leased.v1.JointWriteResponse.results:type_name -> leased.v1.OperationResult
-	21, // 20: leased.v1.JointURIRequest.uri:type_name -> leased.v1.FencedURIRequest
-	16, // 21: leased.v1.JointURIRequest.also:type_name -> leased.v1.TenureID
-	37, // 22: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	38, // 23: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	38, // 24: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	38, // 25: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
-	41, // 26: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
-	42, // 27: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
-	2,  // 28: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
-	4,  // 29: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
-	6,  // 30: leased.v1.LeaseService.AcquireSeat:input_type -> leased.v1.AcquireSeatRequest
-	8,  // 31: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
-	10, // 32: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
-	12, // 33: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
-	14, // 34: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	17, // 35: leased.v1.LeaseService.JointWrite:input_type -> leased.v1.JointWriteRequest
-	21, // 36: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
-	19, // 37: leased.v1.LeaseService.JointURI:input_type -> leased.v1.JointURIRequest
-	23, // 38: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	25, // 39: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	27, // 40: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	29, // 41: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
-	31, // 42: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	3,  // 43: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	5,  // 44: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
-	7,  // 45: leased.v1.LeaseService.AcquireSeat:output_type -> leased.v1.AcquireSeatResponse
-	9,  // 46: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	11, // 47: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	13, // 48: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	15, // 49: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	18, // 50: leased.v1.LeaseService.JointWrite:output_type -> leased.v1.JointWriteResponse
-	22, // 51: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
-	20, // 52: leased.v1.LeaseService.JointURI:output_type -> leased.v1.JointURIResponse
-	24, // 53: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	26, // 54: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	28, // 55: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	30, // 56: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
-	32, // 57: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	43, // [43:58] is the sub-list for method output_type
-	28, // [28:43] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	39, // 8: leased.v1.AcquireSeatResponse.lease:type_name -> leased.v1.Lease
+	2,  // 9: leased.v1.AcquireBoundedRequest.acquire:type_name -> leased.v1.AcquireRequest
+	37, // 10: leased.v1.AcquireBoundedRequest.at_least:type_name -> google.protobuf.Duration
+	37, // 11: leased.v1.AcquireBoundedRequest.at_most:type_name -> google.protobuf.Duration
+	39, // 12: leased.v1.AcquireBoundedResponse.lease:type_name -> leased.v1.Lease
+	37, // 13: leased.v1.ExtendRequest.at_least:type_name -> google.protobuf.Duration
+	37, // 14: leased.v1.ExtendRequest.at_most:type_name -> google.protobuf.Duration
+	39, // 15: leased.v1.ExtendResponse.lease:type_name -> leased.v1.Lease
+	39, // 16: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	40, // 17: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
+	0,  // 18: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
+	41, // 19: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	1,  // 20: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
+	42, // 21: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	43, // 22: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	44, // 23: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	18, // 24: leased.v1.JointWriteRequest.write:type_name -> leased.v1.FencedWriteRequest
+	20, // 25: leased.v1.JointWriteRequest.also:type_name -> leased.v1.TenureID
+	44, // 26: leased.v1.JointWriteResponse.results:type_name -> leased.v1.OperationResult
+	25, // 27: leased.v1.JointURIRequest.uri:type_name -> leased.v1.FencedURIRequest
+	20, // 28: leased.v1.JointURIRequest.also:type_name -> leased.v1.TenureID
+	41, // 29: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	42, // 30: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	42, // 31: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	42, // 32: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
+	45, // 33: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	46, // 34: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
+	2,  // 35: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
+	4,  // 36: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
+	6,  // 37: leased.v1.LeaseService.AcquireSeat:input_type -> leased.v1.AcquireSeatRequest
+	8,  // 38: leased.v1.LeaseService.AcquireBounded:input_type -> leased.v1.AcquireBoundedRequest
+	10, // 39: leased.v1.LeaseService.Extend:input_type -> leased.v1.ExtendRequest
+	12, // 40: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
+	14, // 41: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
+	16, // 42: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
+	18, // 43: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
+	21, // 44: leased.v1.LeaseService.JointWrite:input_type -> leased.v1.JointWriteRequest
+	25, // 45: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
+	23, // 46: leased.v1.LeaseService.JointURI:input_type -> leased.v1.JointURIRequest
+	27, // 47: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	29, // 48: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	31, // 49: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	33, // 50: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
+	35, // 51: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 52: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 53: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
+	7,  // 54: leased.v1.LeaseService.AcquireSeat:output_type -> leased.v1.AcquireSeatResponse
+	9,  // 55: leased.v1.LeaseService.AcquireBounded:output_type -> leased.v1.AcquireBoundedResponse
+	11, // 56: leased.v1.LeaseService.Extend:output_type -> leased.v1.ExtendResponse
+	13, // 57: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	15, // 58: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	17, // 59: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	19, // 60: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	22, // 61: leased.v1.LeaseService.JointWrite:output_type -> leased.v1.JointWriteResponse
+	26, // 62: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
+	24, // 63: leased.v1.LeaseService.JointURI:output_type -> leased.v1.JointURIResponse
+	28, // 64: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	30, // 65: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	32, // 66: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	34, // 67: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
+	36, // 68: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	52, // [52:69] is the sub-list for method output_type
+	35, // [35:52] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_service_proto_init() }
@@ -2274,14 +2541,14 @@ func file_leased_v1_lease_service_proto_init() {
 	file_leased_v1_job_proto_init()
 	file_leased_v1_lease_proto_init()
 	file_leased_v1_operation_proto_init()
-	file_leased_v1_lease_service_proto_msgTypes[6].OneofWrappers = []any{}
+	file_leased_v1_lease_service_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   31,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,21 +19,23 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	LeaseService_Acquire_FullMethodName     = "/leased.v1.LeaseService/Acquire"
-	LeaseService_AcquireSlot_FullMethodName = "/leased.v1.LeaseService/AcquireSlot"
-	LeaseService_AcquireSeat_FullMethodName = "/leased.v1.LeaseService/AcquireSeat"
-	LeaseService_Renew_FullMethodName       = "/leased.v1.LeaseService/Renew"
-	LeaseService_Release_FullMethodName     = "/leased.v1.LeaseService/Release"
-	LeaseService_Watch_FullMethodName       = "/leased.v1.LeaseService/Watch"
-	LeaseService_FencedWrite_FullMethodName = "/leased.v1.LeaseService/FencedWrite"
-	LeaseService_JointWrite_FullMethodName  = "/leased.v1.LeaseService/JointWrite"
-	LeaseService_FencedURI_FullMethodName   = "/leased.v1.LeaseService/FencedURI"
-	LeaseService_JointURI_FullMethodName    = "/leased.v1.LeaseService/JointURI"
-	LeaseService_Check_FullMethodName       = "/leased.v1.LeaseService/Check"
-	LeaseService_Get_FullMethodName         = "/leased.v1.LeaseService/Get"
-	LeaseService_List_FullMethodName        = "/leased.v1.LeaseService/List"
-	LeaseService_ListJobs_FullMethodName    = "/leased.v1.LeaseService/ListJobs"
-	LeaseService_History_FullMethodName     = "/leased.v1.LeaseService/History"
+	LeaseService_Acquire_FullMethodName        = "/leased.v1.LeaseService/Acquire"
+	LeaseService_AcquireSlot_FullMethodName    = "/leased.v1.LeaseService/AcquireSlot"
+	LeaseService_AcquireSeat_FullMethodName    = "/leased.v1.LeaseService/AcquireSeat"
+	LeaseService_AcquireBounded_FullMethodName = "/leased.v1.LeaseService/AcquireBounded"
+	LeaseService_Extend_FullMethodName         = "/leased.v1.LeaseService/Extend"
+	LeaseService_Renew_FullMethodName          = "/leased.v1.LeaseService/Renew"
+	LeaseService_Release_FullMethodName        = "/leased.v1.LeaseService/Release"
+	LeaseService_Watch_FullMethodName          = "/leased.v1.LeaseService/Watch"
+	LeaseService_FencedWrite_FullMethodName    = "/leased.v1.LeaseService/FencedWrite"
+	LeaseService_JointWrite_FullMethodName     = "/leased.v1.LeaseService/JointWrite"
+	LeaseService_FencedURI_FullMethodName      = "/leased.v1.LeaseService/FencedURI"
+	LeaseService_JointURI_FullMethodName       = "/leased.v1.LeaseService/JointURI"
+	LeaseService_Check_FullMethodName          = "/leased.v1.LeaseService/Check"
+	LeaseService_Get_FullMethodName            = "/leased.v1.LeaseService/Get"
+	LeaseService_List_FullMethodName           = "/leased.v1.LeaseService/List"
+	LeaseService_ListJobs_FullMethodName       = "/leased.v1.LeaseService/ListJobs"
+	LeaseService_History_FullMethodName        = "/leased.v1.LeaseService/History"
 )
 
 // LeaseServiceClient is the client API for LeaseService service.
@@ -64,7 +66,15 @@ type LeaseServiceClient interface {
 	// the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
 	// has run. Report either to the user; never fall back to Acquire.
 	AcquireSeat(ctx context.Context, in *AcquireSeatRequest, opts ...grpc.CallOption) (*AcquireSeatResponse, error)
-	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+	// AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+	// code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+	// Report either to the user; never fall back to Acquire.
+	AcquireBounded(ctx context.Context, in *AcquireBoundedRequest, opts ...grpc.CallOption) (*AcquireBoundedResponse, error)
+	// Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST.
+	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
+	// Renew gives a tenure a full TTL again, or what is left of its at-most.
+	// It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Release ends a tenure. It is safe to repeat and never touches a later tenure.
@@ -134,6 +144,26 @@ func (c *leaseServiceClient) AcquireSeat(ctx context.Context, in *AcquireSeatReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AcquireSeatResponse)
 	err := c.cc.Invoke(ctx, LeaseService_AcquireSeat_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) AcquireBounded(ctx context.Context, in *AcquireBoundedRequest, opts ...grpc.CallOption) (*AcquireBoundedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcquireBoundedResponse)
+	err := c.cc.Invoke(ctx, LeaseService_AcquireBounded_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExtendResponse)
+	err := c.cc.Invoke(ctx, LeaseService_Extend_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -297,7 +327,15 @@ type LeaseServiceServer interface {
 	// the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
 	// has run. Report either to the user; never fall back to Acquire.
 	AcquireSeat(context.Context, *AcquireSeatRequest) (*AcquireSeatResponse, error)
-	// Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+	// AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+	// code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+	// Report either to the user; never fall back to Acquire.
+	AcquireBounded(context.Context, *AcquireBoundedRequest) (*AcquireBoundedResponse, error)
+	// Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST.
+	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
+	// Renew gives a tenure a full TTL again, or what is left of its at-most.
+	// It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Release ends a tenure. It is safe to repeat and never touches a later tenure.
@@ -351,6 +389,12 @@ func (UnimplementedLeaseServiceServer) AcquireSlot(context.Context, *AcquireSlot
 }
 func (UnimplementedLeaseServiceServer) AcquireSeat(context.Context, *AcquireSeatRequest) (*AcquireSeatResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcquireSeat not implemented")
+}
+func (UnimplementedLeaseServiceServer) AcquireBounded(context.Context, *AcquireBoundedRequest) (*AcquireBoundedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcquireBounded not implemented")
+}
+func (UnimplementedLeaseServiceServer) Extend(context.Context, *ExtendRequest) (*ExtendResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Extend not implemented")
 }
 func (UnimplementedLeaseServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
@@ -459,6 +503,42 @@ func _LeaseService_AcquireSeat_Handler(srv interface{}, ctx context.Context, dec
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).AcquireSeat(ctx, req.(*AcquireSeatRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_AcquireBounded_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcquireBoundedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).AcquireBounded(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_AcquireBounded_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).AcquireBounded(ctx, req.(*AcquireBoundedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_Extend_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExtendRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).Extend(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_Extend_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).Extend(ctx, req.(*ExtendRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -690,6 +770,14 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcquireSeat",
 			Handler:    _LeaseService_AcquireSeat_Handler,
+		},
+		{
+			MethodName: "AcquireBounded",
+			Handler:    _LeaseService_AcquireBounded_Handler,
+		},
+		{
+			MethodName: "Extend",
+			Handler:    _LeaseService_Extend_Handler,
 		},
 		{
 			MethodName: "Renew",

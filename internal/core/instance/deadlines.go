@@ -41,6 +41,8 @@ type sightings struct {
 	offer sighting[place]
 	// stopRequest is the handover that the holder has been asked for.
 	stopRequest sighting[lease.Position]
+	// bounds is nil until the lease has had some.
+	bounds *boundsSighting
 	// vacancies are the revisions by which places had been left, oldest first.
 	vacancies []sighting[int64]
 	// silent is the instances that have waiters here but no heartbeat.
@@ -83,6 +85,7 @@ func (m *Machine) noteRevision(e *entry, previous *lease.State) {
 
 	m.noteOffer(e)
 	m.noteStopRequest(e)
+	m.noteBounds(e)
 	m.noteVacancies(e)
 	m.noteSilentWaiters(e)
 }
@@ -135,9 +138,10 @@ func (e *entry) elapsed(state *lease.State, now time.Time) time.Duration {
 	return state.StoredSilence()
 }
 
-// TimeLeft estimates how much of a state's countdown remains.
+// TimeLeft estimates how long a state's phase lasts.
 func (m *Machine) TimeLeft(now time.Time, state *lease.State) time.Duration {
-	return max(state.Countdown().Length-m.entries[state.Name].elapsed(state, now), 0)
+	e := m.entries[state.Name]
+	return state.TimeLeft(e.elapsed(state, now), e.age(state, now))
 }
 
 // action is something that an entry's timer does.
@@ -148,6 +152,7 @@ const (
 	lapse
 	storeSilence
 	enforce
+	reachBound
 	passOver
 	withdraw
 	vacate
@@ -179,6 +184,9 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 		// A holder that could not renew has not heard of the request, and cannot have released.
 		at = later(at, m.expirableFrom(e.stopRequest.since))
 		consider(enforce, at)
+	}
+	if at, due := e.boundPasses(); due {
+		consider(reachBound, at.Add(m.stagger(&e.state)))
 	}
 	switch e.offer.seen.instance {
 	case "":
@@ -255,6 +263,8 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 		return lease.NoteSilence{Countdown: e.countdown.seen, Elapsed: m.now.Sub(e.countdown.since)}
 	case enforce:
 		return lease.Enforce{Request: e.stopRequest.seen, Instance: m.instance}
+	case reachBound:
+		return lease.ReachBound{}
 	case passOver:
 		return lease.PassOver{Key: e.offer.seen.key, Instance: e.offer.seen.instance}
 	case withdraw:

@@ -134,7 +134,8 @@ func (m *Machine) planShare(g *CommandGroup, s *share) {
 // begin starts a change in a group. The entry may be nil.
 func (m *Machine) begin(g *CommandGroup, e *entry, state lease.State) *lease.Change {
 	return lease.Begin(state, lease.Setting{
-		Now: m.now, Elapsed: e.elapsed(&state, m.now), Facts: g.Facts[state.Name], ReadReceipts: g.readReceipts, Others: &g.others,
+		Now: m.now, Elapsed: e.elapsed(&state, m.now), Age: e.age(&state, m.now),
+		Facts: g.Facts[state.Name], ReadReceipts: g.readReceipts, Others: &g.others,
 	})
 }
 

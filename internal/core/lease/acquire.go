@@ -25,6 +25,8 @@ type Acquire struct {
 	Slot *Slot
 	// Seats, if set, asks for any one of so many. It allows no JobKey and no nonce.
 	Seats int32
+	// Limits, if set, gives the tenure Bounds. It allows no Seats and no nonce.
+	Limits *Limits
 
 	// seat is the one that is being granted.
 	seat int32
@@ -148,6 +150,9 @@ func (a Acquire) grant(c *Change) Tenure {
 		Principal: a.Principal, Peer: a.Peer, TTL: a.TTL, LockDelay: a.LockDelay,
 		AcquiredAt: c.Now, RenewedAt: c.Now, Seat: a.seat,
 	}
+	if a.Limits != nil {
+		state.Tenure.Bounds = a.Limits.from(c.Now, 0).promising(a.TTL, 0, 0)
+	}
 	if a.Slot != nil {
 		state.Tenure.Slot = a.Slot
 		state.Tenure.Try = c.beginTry(a.Slot, a.JobKey)
@@ -189,6 +194,7 @@ func (c *Change) unavailable() *Refusal {
 		return &Refusal{Cause: CauseDisabled, Reason: c.State.DisabledReason}
 	}
 	refusal := &Refusal{Cause: CauseHeld, TimeLeft: c.timeLeft(), Waiters: c.State.Waiting(), Seats: c.State.Seats}
+	refusal.Reserved = c.State.Phase == Reserved
 	if c.State.Phase == Held {
 		refusal.Holder, refusal.Generation = c.State.Tenure.Holder, c.State.Generation
 	}

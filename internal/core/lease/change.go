@@ -110,7 +110,9 @@ type Setting struct {
 	Now time.Time
 	// Elapsed is how much of the starting state's countdown is known to have passed.
 	Elapsed time.Duration
-	Facts   Facts
+	// Age is that of the starting state's bounds.
+	Age   Age
+	Facts Facts
 	// ReadReceipts makes every request id a need. Without it a request is taken
 	// to be new, and the store finds a replay when it saves the change.
 	ReadReceipts bool
@@ -166,11 +168,10 @@ func (c *Change) emit(kind EventKind) {
 }
 
 func (c *Change) timeLeft() time.Duration {
-	countdown := c.State.Countdown()
-	if countdown != c.Before.Countdown() {
-		return countdown.Length
+	if c.State.Countdown() != c.Before.Countdown() {
+		return c.State.TimeLeft(0, c.age())
 	}
-	return max(countdown.Length-c.Elapsed, 0)
+	return c.State.TimeLeft(c.Elapsed, c.age())
 }
 
 // Read returns the state and changes nothing.

@@ -9,7 +9,8 @@ import (
 const maxBans = 100
 
 // Revoke ends the current tenure or, if Generation is set, only that one. A seat's holder is
-// banned from the whole name, or it would only move to another seat.
+// banned from the whole name, or it would only move to another seat. Force waits neither
+// for the holder to stop nor for its at-least, also if the tenure has ended already.
 type Revoke struct {
 	Generation int64
 	Reason, By string
@@ -25,13 +26,16 @@ func (r Revoke) apply(c *Change) Outcome {
 	case named && c.State.Phase == Held:
 		c.end(Revoked, r.By, r.Reason)
 		c.State.Phase = Stopping
-	case named && c.State.Phase == Stopping && r.Force:
+	case named && r.Force && (c.State.Phase == Stopping || c.awaitsAtLeast()):
 	case r.Generation != 0:
 		return c.lost(r.Generation)
 	default:
 		return Outcome{}
 	}
 	if r.Force {
+		c.waiveAtLeast()
+	}
+	if r.Force && c.State.Phase == Stopping {
 		c.delay()
 	}
 	if r.Ban > 0 {
@@ -121,13 +125,18 @@ func (r RetireJob) apply(c *Change) Outcome {
 }
 
 // Restore follows a restore from backup: it ends the tenure, empties the queue
-// and lifts the generation to floor. Nothing is waited for, because the
+// and lifts the generation to floor. Only an at-least is waited for, because the
 // instances have been stopped and their holders with them. It is no Command, since
 // those may need other leases to be read.
 func (c *Change) Restore(floor int64) {
+	waiting := c.State.Phase != Free
 	if c.State.Phase == Held {
 		c.end(Revoked, "leased after-restore", "the database was restored")
 	}
 	state := c.revise()
-	state.Phase, state.Queue, state.Generation = Free, nil, max(state.Generation, floor)
+	state.Queue = nil
+	state.Generation = max(state.Generation, floor)
+	if waiting {
+		c.free()
+	}
 }

@@ -12,7 +12,7 @@ type Cause string
 
 // The causes, and the fields of Refusal that each one sets.
 const (
-	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters, Seats
+	CauseHeld         Cause = "held"            // Holder and Generation while held, TimeLeft, Waiters, Seats, Reserved
 	CauseLost         Cause = "lost"            // Generation, Highest, EndReason
 	CauseDisabled     Cause = "disabled"        // Reason
 	CauseBanned       Cause = "banned"          // Holder, Reason, At
@@ -27,6 +27,7 @@ const (
 	CauseHasSeats     Cause = "has_seats"       // Seats
 	CauseDisplaced    Cause = "displaced"
 	CauseNoJob        Cause = "no_job"
+	CauseNoBounds     Cause = "no_bounds"
 	CauseIDReused     Cause = "id_reused"
 	CauseQueueFull    Cause = "queue_full"
 )
@@ -54,6 +55,7 @@ type Refusal struct {
 	Waiters    int
 	Tries      int32
 	Seats      int32
+	Reserved   bool
 
 	Message string
 	Details map[string]string

@@ -20,10 +20,12 @@ const (
 	Free Phase = "free"
 	// Held has a current tenure.
 	Held Phase = "held"
-	// Stopping follows a revoke, until the old holder releases or its TTL passes.
+	// Stopping follows a revoke or an at-most, until the old holder releases or its TTL passes.
 	Stopping Phase = "stopping"
 	// Delayed is the lock delay after a tenure that was not released.
 	Delayed Phase = "delayed"
+	// Reserved is what is left of the last tenure's at-least, after any other wait.
+	Reserved Phase = "reserved"
 )
 
 // EndReason says why a tenure ended. It is empty while the tenure lasts.
@@ -92,12 +94,16 @@ type Tenure struct {
 	Seat int32
 	// StopRequest is nil unless an operator has asked for a handover.
 	StopRequest *StopRequest
+	// Bounds is nil unless it was granted with them.
+	Bounds *Bounds
 
 	EndReason    EndReason
 	EndedAt      time.Time
 	EndedBy      string
 	RevokeReason string
 	JobCompleted bool
+	// Overran says that it expired at its at-most.
+	Overran bool
 	// Report is nil unless the holder has given one.
 	Report *Report
 }
@@ -198,12 +204,20 @@ type Countdown struct {
 func (s *State) Countdown() Countdown {
 	switch s.Phase {
 	case Held, Stopping:
-		return Countdown{Generation: s.Generation, Renewals: s.Renewals, Length: s.Tenure.TTL}
+		return Countdown{Generation: s.Generation, Renewals: s.Renewals, Length: s.Tenure.cover()}
 	case Delayed:
 		return Countdown{Generation: s.Generation, Delay: true, Length: s.Tenure.LockDelay}
 	default:
 		return Countdown{}
 	}
+}
+
+// TimeLeft estimates how long the phase lasts, given how much of the countdown has passed and the bounds' age.
+func (s *State) TimeLeft(elapsed time.Duration, age Age) time.Duration {
+	if s.Phase == Reserved {
+		return s.atLeastLeft(age)
+	}
+	return max(s.Countdown().Length-elapsed, 0)
 }
 
 // StoredSilence is how much of the countdown some instance has recorded as passed.

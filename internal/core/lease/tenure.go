@@ -22,6 +22,7 @@ func (r Renew) apply(c *Change) Outcome {
 	if !c.State.Current(r.Generation) {
 		return c.lost(r.Generation)
 	}
+	c.renewBounds()
 	if !c.Renewed {
 		c.Renewed = true
 		c.State.Renewals++
@@ -64,6 +65,7 @@ func (r Release) apply(c *Change) Outcome {
 	}
 	c.revise().Tenure.Report = r.Report
 	c.end(Released, r.By, "")
+	c.free()
 	return Outcome{Released: true, EndReason: Released}
 }
 
@@ -82,13 +84,14 @@ func (l Lapse) apply(c *Change) Outcome {
 	}
 	switch c.State.Phase {
 	case Held:
+		c.revise().Tenure.Overran = c.State.Tenure.Term() < c.State.Tenure.TTL
 		c.end(Expired, "", "")
 		c.delay()
 	case Stopping:
 		c.delay()
 	case Delayed:
-		c.revise().Phase = Free
-	case Free:
+		c.free()
+	case Free, Reserved:
 	}
 	return Outcome{}
 }
@@ -142,9 +145,9 @@ func (c *Change) end(reason EndReason, by, revokeReason string) {
 }
 
 func (c *Change) delay() {
-	state := c.revise()
-	state.Phase = Free
-	if state.Tenure.LockDelay > 0 {
-		state.Phase = Delayed
+	if c.State.Tenure.LockDelay > 0 {
+		c.revise().Phase = Delayed
+	} else {
+		c.free()
 	}
 }

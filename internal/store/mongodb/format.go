@@ -142,12 +142,25 @@ func tenureFields(c *codec, t *lease.Tenure) {
 	number(c, "try", &t.Try)
 	number(c, "seat", &t.Seat)
 	optional(c, "handover", &t.StopRequest, stopRequestFields)
+	optional(c, "bounds", &t.Bounds, boundsFields)
 	text(c, "end_reason", &t.EndReason)
 	date(c, "ended_at", &t.EndedAt)
 	text(c, "ended_by", &t.EndedBy)
 	text(c, "revoke_reason", &t.RevokeReason)
 	flag(c, "job_completed", &t.JobCompleted)
+	flag(c, "overran", &t.Overran)
 	optional(c, "outcome", &t.Report, reportFields)
+}
+
+func boundsFields(c *codec, b *lease.Bounds) {
+	number(c, "at_least", &b.AtLeast)
+	number(c, "at_most", &b.AtMost)
+	number(c, "number", &b.Number)
+	date(c, "set_at", &b.SetAt)
+	number(c, "counted", &b.Counted)
+	number(c, "term", &b.Term)
+	number(c, "cover", &b.Cover)
+	flag(c, "waived", &b.Waived)
 }
 
 func stopRequestFields(c *codec, r *lease.StopRequest) {
@@ -273,6 +286,7 @@ func refusalFields(c *codec, r *lease.Refusal) {
 	number(c, "waiters", &r.Waiters)
 	number(c, "tries", &r.Tries)
 	number(c, "seats", &r.Seats)
+	flag(c, "reserved", &r.Reserved)
 }
 
 func writeRefusalFields(c *codec, r *lease.Refusal) {
