@@ -29,7 +29,7 @@ Example:
 			reasonFlag(),
 			generationFlag("revoke only generation `N`, and exit 3 if it is not current"),
 			durationFlag("ban", "", "refuse this holder label for this `DURATION`; at most 30d"),
-			&cli.BoolFlag{Name: "force", Usage: "let the successor start at once, while the old holder may still be working"},
+			&cli.BoolFlag{Name: "force", Usage: "let the successor start at once, despite an at-least, while the old holder may still be working"},
 		},
 		Action: onName(func(ctx context.Context, command *cli.Command, session *leasectl.Session, name string) error {
 			return session.Revoke(ctx, &leasedv1.RevokeRequest{

@@ -33,7 +33,8 @@ type RevokeRequest struct {
 	// Keeps the holder's label from acquiring this name for so long; at most 30 days.
 	Ban *durationpb.Duration `protobuf:"bytes,4,opt,name=ban,proto3" json:"ban,omitempty"`
 	// Lets the successor start without waiting for the old holder, which may then
-	// still be working, though it cannot write. Also ends the wait of an earlier revoke.
+	// still be working, though it cannot write. Also ends the wait of an earlier revoke,
+	// and lifts the at-least of the current or last tenure.
 	Force         bool `protobuf:"varint,5,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

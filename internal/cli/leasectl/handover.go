@@ -165,6 +165,12 @@ func (h *handover) announce(state *leasedv1.LeaseState) {
 		awaited = fmt.Sprintf("%s (generation %d) to stop", lease.GetHolder(), lease.GetGeneration())
 		detail = fmt.Sprintf("it hears of this at its next renewal, due within %v, and is revoked %v after that",
 			lease.GetRenewAfter().AsDuration().Round(time.Millisecond), lease.GetHandover().GetGrace().AsDuration())
+	case state.GetDelay() == leasedv1.Delay_DELAY_AT_LEAST:
+		awaited = "the last holder's at-least"
+		detail = fmt.Sprintf("%v more, or `leasectl revoke --force` to lift it", left)
+	case state.GetDelay() == leasedv1.Delay_DELAY_HOLDER_STOPPING && state.GetPrevious().GetOverran():
+		awaited = state.GetPrevious().GetLease().GetHolder() + ", whose at-most has passed, to release"
+		detail = fmt.Sprintf("at most %v more", left)
 	case state.GetDelay() == leasedv1.Delay_DELAY_HOLDER_STOPPING:
 		awaited = state.GetPrevious().GetLease().GetHolder() + ", which was revoked, to release"
 		detail = fmt.Sprintf("at most %v more, or `leasectl revoke --force` if it is known to have stopped", left)

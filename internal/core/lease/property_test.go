@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -26,7 +27,12 @@ func drawCommand(t *rapid.T, state *State) Command {
 	if key == "b" {
 		delayed(&request)
 	}
+	if key > "e" && !request.hasNonce() {
+		request.Digest = []byte("bounded")
+		request.Limits = &Limits{AtLeast: time.Minute, AtMost: 2 * time.Minute}
+	}
 	return rapid.SampledFrom([]Command{
+		ReachBound{}, Extend{Generation: generation, Limits: Limits{AtMost: time.Second}},
 		request, request, request, request, Renew{Generation: generation}, Renew{Generation: generation, Value: &key},
 		Release{Generation: max(generation, 1), CompleteJob: choice}, Lapse{state.Countdown()}, OpenFence{generation}, Revoke{Force: choice},
 		Leave{request.Key, instance}, PassOver{request.Key, instance}, Withdraw{instance, map[string]bool{request.Key: true}},
@@ -48,6 +54,7 @@ func TestAnyCommandsKeepTheRules(t *testing.T) {
 			for i := range commands {
 				commands[i] = drawCommand(t, &w.state)
 			}
+			w.now = w.now.Add(rapid.SampledFrom([]time.Duration{0, time.Second, time.Minute}).Draw(t, "pause"))
 			before, described := w.state, fmt.Sprintf("%+v", w.state)
 			change, outcomes := w.commit(commands...)
 

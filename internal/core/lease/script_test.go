@@ -16,6 +16,8 @@ type world struct {
 	receipts map[string]*Receipt
 	jobs     map[string]*Job
 	history  map[int64]*Tenure
+	// unseen is how much of the bounds' age the instance has missed, as after a restart.
+	unseen time.Duration
 }
 
 func newWorld() *world {
@@ -27,6 +29,11 @@ func newWorld() *world {
 
 func (w *world) commit(commands ...Command) (*Change, []Outcome) {
 	setting := Setting{Now: w.now, Facts: Facts{map[string]*Receipt{}, map[string]*Job{}, map[int64]*Tenure{}}}
+	if tenure := w.state.Tenure; tenure.Bounds != nil {
+		age := max(w.now.Sub(tenure.Bounds.SetAt)-w.unseen, 0)
+		setting.Age = Age{Counted: age, Estimated: age}
+		setting.Elapsed = max(w.now.Sub(tenure.RenewedAt)-w.unseen, 0)
+	}
 	for {
 		change := Begin(w.state, setting)
 		var outcomes []Outcome

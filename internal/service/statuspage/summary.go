@@ -39,8 +39,11 @@ func (s summary) Left() time.Duration { return s.GetTimeLeft().AsDuration() }
 // Fading reports whether the holder has missed renewals for half of its TTL.
 func (s summary) Fading() bool { return s.Left() < s.GetLease().GetTtl().AsDuration()/2 }
 
-// Stopping reports whether the lease waits for a revoked holder.
+// Stopping reports whether the lease waits for a holder that was revoked or overran.
 func (s summary) Stopping() bool { return s.GetDelay() == leasedv1.Delay_DELAY_HOLDER_STOPPING }
+
+// Reserved reports whether the lease waits only for its last tenure's at-least.
+func (s summary) Reserved() bool { return s.GetDelay() == leasedv1.Delay_DELAY_AT_LEAST }
 
 // Restricted reports whether something other than a holder may keep a caller from the lease.
 func (s summary) Restricted() bool {

@@ -155,7 +155,7 @@ func (r *Recorder) Change(change *lease.Change) {
 		case lease.EventEnded:
 			r.ends.Add(ctx, 1, endReason(event.Tenure.EndReason))
 			if event.Tenure.EndReason == lease.Expired {
-				log(slog.LevelWarn, "lease expired", event.Tenure, slog.Duration("ttl", event.Tenure.TTL))
+				log(slog.LevelWarn, "lease expired", event.Tenure, slog.Duration("ttl", event.Tenure.TTL), slog.Bool("overran", event.Tenure.Overran))
 			}
 			log(slog.LevelInfo, "leadership lost", event.Tenure, endFields(event.Tenure)...)
 		case lease.EventUpdated, lease.EventDisabled, lease.EventEnabled, lease.EventReported:

@@ -3,6 +3,7 @@ package display
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -36,6 +37,7 @@ func (p Printer) State(response *leasedv1.GetResponse) error {
 	if lease := state.GetLease(); lease != nil {
 		rows = append(rows, p.tenureRows(lease)...)
 	}
+	rows = append(rows, p.boundsRows(state)...)
 	rows = append(rows, []string{"Time left:", timeLeft(state)})
 	rows = append(rows, []string{"Waiting for:", delay(state)})
 	if previous := state.GetPrevious(); previous != nil {
@@ -72,6 +74,21 @@ func (p Printer) tenureRows(lease *leasedv1.Lease) [][]string {
 		rows = append(rows, []string{"Lock delay:", lockDelay.String()})
 	}
 	return rows
+}
+
+// boundsRows are those of the current tenure, or of the last one while the lease waits for it.
+func (p Printer) boundsRows(state *leasedv1.LeaseState) [][]string {
+	bounds := state.GetLease().GetBounds()
+	if state.GetDelay() != leasedv1.Delay_DELAY_UNSPECIFIED {
+		bounds = state.GetPrevious().GetLease().GetBounds()
+	}
+	describe := func(length time.Duration) string {
+		if length == 0 {
+			return ""
+		}
+		return fmt.Sprintf("%v from %s", length, p.clock(bounds.GetSetAt()))
+	}
+	return [][]string{{"At least:", describe(bounds.GetAtLeast().AsDuration())}, {"At most:", describe(bounds.GetAtMost().AsDuration())}}
 }
 
 // List prints a row for each lease, with seats below their name.
@@ -114,7 +131,12 @@ func condition(state *leasedv1.LeaseState) string {
 func delay(state *leasedv1.LeaseState) string {
 	switch state.GetDelay() {
 	case leasedv1.Delay_DELAY_HOLDER_STOPPING:
+		if state.GetPrevious().GetOverran() {
+			return "the holder to stop, after its at-most"
+		}
 		return "the revoked holder to stop"
+	case leasedv1.Delay_DELAY_AT_LEAST:
+		return "the last holder's at-least"
 	case leasedv1.Delay_DELAY_LOCK_DELAY:
 		return "the lock delay"
 	default:

@@ -61,6 +61,9 @@ func (p Printer) Revoked(name string, response *leasedv1.RevokeResponse) error {
 	if lease == nil {
 		return p.printf(response, "nobody holds %s", name)
 	}
+	if response.GetRevoked().GetEndReason() != leasedv1.EndReason_END_REASON_REVOKED && lease.GetBounds() != nil {
+		return p.printf(response, "%s no longer waits for generation %d of %s, which had ended", name, lease.GetGeneration(), lease.GetHolder())
+	}
 	return p.printf(response, "revoked generation %d of %s from %s", lease.GetGeneration(), name, lease.GetHolder())
 }
 

@@ -89,6 +89,9 @@ func ending(tenure *leasedv1.PastTenure) string {
 	if tenure.GetEndReason() == leasedv1.EndReason_END_REASON_REVOKED && tenure.GetEndedBy() != "" {
 		text += " by " + tenure.GetEndedBy()
 	}
+	if tenure.GetOverran() {
+		text += " at its at-most"
+	}
 	if request := tenure.GetLease().GetHandover(); request != nil && tenure.GetRevokeReason() == "" {
 		text += ", after a handover to " + request.GetTo()
 	}

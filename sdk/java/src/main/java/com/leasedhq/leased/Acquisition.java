@@ -4,6 +4,7 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.google.common.util.concurrent.FutureCallback;
 import com.google.common.util.concurrent.Futures;
+import com.leasedhq.leased.v1.AcquireBoundedResponse;
 import com.leasedhq.leased.v1.AcquireRequest;
 import com.leasedhq.leased.v1.AcquireResponse;
 import com.leasedhq.leased.v1.AcquireSeatRequest;
@@ -162,6 +163,11 @@ final class Acquisition {
   /** Cancelling what it returns cancels the call. */
   private Future<com.leasedhq.leased.v1.Lease> send(
       Instance instance, AcquireRequest request, long timeout) {
+    if (options.bounds.any()) {
+      var method = LeaseServiceGrpc.getAcquireBoundedMethod();
+      var reply = instance.send(method, options.bounds.acquire(request), timeout);
+      return Futures.transform(reply, AcquireBoundedResponse::getLease, Runnable::run);
+    }
     if (options.requiresSlot()) {
       var slot = AcquireSlotRequest.newBuilder().setAcquire(request).build();
       var reply = instance.send(LeaseServiceGrpc.getAcquireSlotMethod(), slot, timeout);

@@ -53,6 +53,10 @@ final class Errors {
     if (method == LeaseServiceGrpc.getAcquireSeatMethod()) {
       return upgradeNeeded("has no seats", failure);
     }
+    if (method == LeaseServiceGrpc.getAcquireBoundedMethod()
+        || method == LeaseServiceGrpc.getExtendMethod()) {
+      return upgradeNeeded("has no at-least or at-most", failure);
+    }
     if (method == LeaseServiceGrpc.getJointWriteMethod()
         || method == LeaseServiceGrpc.getJointURIMethod()) {
       return upgradeNeeded("cannot fence by several leases", failure);

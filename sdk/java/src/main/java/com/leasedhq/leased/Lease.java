@@ -166,6 +166,17 @@ public final class Lease implements AutoCloseable {
   }
 
   /**
+   * Replaces the tenure's {@link LeaseOptions#atLeast} and {@link LeaseOptions#atMost} with ones
+   * that count from now, longer or shorter. It must have been acquired with one of them.
+   *
+   * @throws LeaseLostException if the tenure is over
+   * @throws UnavailableException if the outcome is unknown
+   */
+  public void extend(Duration atLeast, Duration atMost) throws InterruptedException {
+    tenure.moveBounds(Bounds.NONE.withAtLeast(atLeast).withAtMost(atMost).checked());
+  }
+
+  /**
    * Completes the job key and ends the tenure.
    *
    * @throws LeaseLostException if the tenure ended first, and the job is not complete

@@ -31,7 +31,8 @@ public final class LeaseOptions {
           null,
           status -> {},
           1,
-          List.of());
+          List.of(),
+          Bounds.NONE);
 
   final AcquireRequest request;
 
@@ -41,6 +42,7 @@ public final class LeaseOptions {
   final Consumer<Status> listener;
   final int seats;
   final List<String> also;
+  final Bounds bounds;
 
   /** Null unless the job key comes from the clock. */
   private final Period period;
@@ -51,13 +53,15 @@ public final class LeaseOptions {
       Period period,
       Consumer<Status> listener,
       int seats,
-      List<String> also) {
+      List<String> also,
+      Bounds bounds) {
     this.request = request.build();
     this.guard = guard;
     this.period = period;
     this.listener = listener;
     this.seats = seats;
     this.also = also;
+    this.bounds = bounds;
   }
 
   /** A TTL of 30 s, with the host name and process id as the holder. */
@@ -79,7 +83,7 @@ public final class LeaseOptions {
   /** How long before the TTL the client gives the lease up: at most half, a tenth by default. */
   public LeaseOptions guard(Duration guard) {
     Fields.required("guard", guard);
-    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also);
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also, bounds);
   }
 
   /** What the holder advertises, such as its address; at most 4 KiB. */
@@ -91,6 +95,22 @@ public final class LeaseOptions {
   public LeaseOptions lockDelay(Duration delay) {
     Fields.range("lock_delay", delay, Duration.ZERO, Duration.ofMinutes(1));
     return with(request.toBuilder().setLockDelay(Time.toProto(delay.toNanos())));
+  }
+
+  /**
+   * Keeps everyone else from the lease until this long after the grant, even if it is released or
+   * its holder dies: up to 366 days. Not with {@link #seats} or {@link #also}.
+   */
+  public LeaseOptions atLeast(Duration length) {
+    return with(bounds.withAtLeast(length));
+  }
+
+  /**
+   * Ends the tenure this long after the grant, although it is being renewed: from 500 ms to 366
+   * days. That is a loss. Not with {@link #seats} or {@link #also}.
+   */
+  public LeaseOptions atMost(Duration length) {
+    return with(bounds.withAtMost(length));
   }
 
   /** Names one run of a job, which can be completed only once. */
@@ -119,7 +139,7 @@ public final class LeaseOptions {
    */
   public LeaseOptions oncePer(ChronoUnit unit, ZoneId zone) {
     return new LeaseOptions(
-        request.toBuilder(), guard, Period.of(unit, zone), listener, seats, also);
+        request.toBuilder(), guard, Period.of(unit, zone), listener, seats, also, bounds);
   }
 
   /** {@link #oncePer(Duration, ZoneId)} in UTC. */
@@ -130,7 +150,7 @@ public final class LeaseOptions {
   /** {@link #oncePer(ChronoUnit, ZoneId)} for a period that divides a day. */
   public LeaseOptions oncePer(Duration length, ZoneId zone) {
     return new LeaseOptions(
-        request.toBuilder(), guard, Period.of(length, zone), listener, seats, also);
+        request.toBuilder(), guard, Period.of(length, zone), listener, seats, also, bounds);
   }
 
   /**
@@ -141,7 +161,7 @@ public final class LeaseOptions {
     if (seats < 1 || seats > MAX_SEATS) {
       throw new InvalidFieldException("seats", "must be from 1 to " + MAX_SEATS + ", not " + seats);
     }
-    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also);
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also, bounds);
   }
 
   /** See {@link #also(List)}. */
@@ -168,13 +188,13 @@ public final class LeaseOptions {
       }
     }
     return new LeaseOptions(
-        request.toBuilder(), guard, period, listener, seats, List.copyOf(names));
+        request.toBuilder(), guard, period, listener, seats, List.copyOf(names), bounds);
   }
 
   /** Hears each change of status of a lead, on the thread that called it. It should be quick. */
   public LeaseOptions onStatus(Consumer<Status> listener) {
-    return new LeaseOptions(
-        request.toBuilder(), guard, period, Fields.required("listener", listener), seats, also);
+    Fields.required("listener", listener);
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also, bounds);
   }
 
   /**
@@ -191,6 +211,10 @@ public final class LeaseOptions {
     }
     if (seats > 1 && !also.isEmpty()) {
       throw new InvalidFieldException("seats", "cannot be combined with also");
+    }
+    if (bounds.checked().any() && (seats > 1 || !also.isEmpty())) {
+      throw new InvalidFieldException(
+          seats > 1 ? "seats" : "also", "cannot be combined with atLeast or atMost");
     }
     if (request.hasSlot() && request.getJobKey().isEmpty()) {
       throw new InvalidFieldException("slot", "needs a jobKey");
@@ -231,7 +255,11 @@ public final class LeaseOptions {
   }
 
   private LeaseOptions with(AcquireRequest.Builder changed) {
-    return new LeaseOptions(changed, guard, period, listener, seats, also);
+    return new LeaseOptions(changed, guard, period, listener, seats, also, bounds);
+  }
+
+  private LeaseOptions with(Bounds changed) {
+    return new LeaseOptions(request.toBuilder(), guard, period, listener, seats, also, changed);
   }
 
   private static String hostName() {

@@ -9,7 +9,6 @@ import com.leasedhq.leased.v1.TenureID;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Semaphore;
 import java.util.function.LongSupplier;
@@ -35,13 +34,15 @@ final class Tenure {
   volatile boolean jobCompleted;
 
   private final Duration guard;
-  private final CountDownLatch running = new CountDownLatch(1);
+  private final Semaphore deadlineMoved = new Semaphore(0);
   private final Semaphore renewNow = new Semaphore(0);
   private volatile long renewAt;
   private volatile RuntimeException lastFailure;
 
   // Guarded by this, so that no renewal can extend a tenure that someone has seen end.
   private long deadline = -Time.FOREVER;
+  private long atMostPasses = Time.FOREVER;
+  private int extensions;
   private LeaseLostException loss;
   private boolean letGo;
   private String value;
@@ -52,6 +53,10 @@ final class Tenure {
     this.transport = transport;
     this.grant = grant;
     this.guard = guard;
+    if (grant.getBounds().hasAtMost()) {
+      // valid_for keeps the holder safe. This keeps it punctual while the service restarts.
+      atMostPasses = Time.now() + Time.of(grant.getBounds().getAtMost());
+    }
     extend(new Renewal.Answer(grant, sentAt));
   }
 
@@ -82,7 +87,10 @@ final class Tenure {
   /** Why the tenure is over, or null. This reads the clock, because a thread may wake late. */
   synchronized LeaseLostException loss() {
     if (loss == null && Time.now() >= deadline) {
-      end(over("no renewal succeeded before its deadline", "UNSPECIFIED", lastFailure));
+      // The last renewal before the at-most ends a little short of it.
+      boolean overran = atMostPasses - deadline < Time.of(grant.getTtl()) / 10;
+      String why = overran ? "it reached its at-most" : "no renewal succeeded before its deadline";
+      end(over(why, "UNSPECIFIED", lastFailure));
     }
     return loss;
   }
@@ -119,6 +127,34 @@ final class Tenure {
     ensureHeld();
   }
 
+  /** If the outcome is unknown, the holder keeps to its old at-most and to what renewals say. */
+  void moveBounds(Bounds bounds) throws InterruptedException {
+    int sequence;
+    synchronized (this) {
+      ensureHeld();
+      extensions++;
+      sequence = extensions;
+    }
+    long sentAt = Time.now();
+    try {
+      var request = bounds.extend(id(), sequence);
+      var reply = transport.call(grant.getName(), LeaseServiceGrpc.getExtendMethod(), request);
+      synchronized (this) {
+        ensureHeld();
+        if (sequence == extensions) {
+          atMostPasses = Time.now() + bounds.atMost();
+        }
+        extend(new Renewal.Answer(reply.getLease(), sentAt));
+      }
+    } catch (LeaseLostException lost) {
+      end(lost);
+      throw lost;
+    }
+    // Both threads are asleep until times that may now be too late.
+    deadlineMoved.release();
+    renewNow.release();
+  }
+
   private synchronized RenewRequest renewal() {
     RenewRequest.Builder request =
         RenewRequest.newBuilder().setName(grant.getName()).setGeneration(grant.getGeneration());
@@ -147,7 +183,7 @@ final class Tenure {
     if (loss == null) {
       loss = why;
       transport.tenures.remove(this);
-      running.countDown();
+      deadlineMoved.release();
       renewNow.release();
       ended.complete(why);
     }
@@ -177,7 +213,7 @@ final class Tenure {
 
   private void watchDeadline() {
     while (loss() == null) {
-      Threads.uninterruptibly(() -> running.await(timeLeft(), NANOSECONDS));
+      Threads.uninterruptibly(() -> deadlineMoved.tryAcquire(timeLeft(), NANOSECONDS));
     }
   }
 
@@ -214,15 +250,22 @@ final class Tenure {
 
   /** Returns the new deadline. */
   private synchronized long extend(Renewal.Answer renewal) {
-    long validFor =
-        guard == null
-            ? Time.of(renewal.grant().getValidFor())
-            : Time.of(renewal.grant().getTtl()) - guard.toNanos();
+    long validFor = validFor(renewal.grant());
     renewAt = renewal.sentAt() + Time.jitter(Time.of(renewal.grant().getRenewAfter()));
-    deadline = Math.max(deadline, renewal.sentAt() + validFor);
+    deadline = Math.min(Math.max(deadline, renewal.sentAt() + validFor), atMostPasses);
     if (renewal.grant().hasHandover()) {
       handover.complete(renewal.grant().getHandover());
     }
     return deadline;
+  }
+
+  private long validFor(com.leasedhq.leased.v1.Lease renewed) {
+    long offered = Time.of(renewed.getValidFor());
+    if (guard == null) {
+      return offered;
+    }
+    long guarded = Time.of(renewed.getTtl()) - guard.toNanos();
+    // Near its at-most a tenure has less than a TTL, which only valid_for shows.
+    return renewed.getBounds().hasAtMost() ? Math.min(guarded, offered) : guarded;
   }
 }
