@@ -41,8 +41,9 @@ type AdminServiceClient interface {
 	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*RevokeResponse, error)
 	// Handover puts a waiter first in the queue, and asks the current holder to stop. The service
 	// revokes a holder that has not released within the grace. It returns once the request is
-	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-	// or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+	// LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+	// UNIMPLEMENTED on an older instance.
 	Handover(ctx context.Context, in *HandoverRequest, opts ...grpc.CallOption) (*HandoverResponse, error)
 	// Disable stops grants of a name, used or not. The current tenure goes on.
 	Disable(ctx context.Context, in *DisableRequest, opts ...grpc.CallOption) (*DisableResponse, error)
@@ -151,8 +152,9 @@ type AdminServiceServer interface {
 	Revoke(context.Context, *RevokeRequest) (*RevokeResponse, error)
 	// Handover puts a waiter first in the queue, and asks the current holder to stop. The service
 	// revokes a holder that has not released within the grace. It returns once the request is
-	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-	// or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+	// stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+	// LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+	// UNIMPLEMENTED on an older instance.
 	Handover(context.Context, *HandoverRequest) (*HandoverResponse, error)
 	// Disable stops grants of a name, used or not. The current tenure goes on.
 	Disable(context.Context, *DisableRequest) (*DisableResponse, error)

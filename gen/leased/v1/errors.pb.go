@@ -30,10 +30,10 @@ type ErrorReason int32
 const (
 	ErrorReason_ERROR_REASON_UNSPECIFIED ErrorReason = 0
 	// ABORTED. The lease is held, promised to a waiter or in a delay.
-	// holder and generation (while held), time_left_ms, waiters.
+	// holder and generation (while held), time_left_ms, waiters and, if every seat is taken, seats.
 	ErrorReason_ERROR_REASON_LEASE_HELD ErrorReason = 1
 	// FAILED_PRECONDITION. The tenure is not current.
-	// generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
+	// generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED) and, for a JointURI, name.
 	ErrorReason_ERROR_REASON_LEASE_LOST ErrorReason = 2
 	// FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
 	// generation, highest_generation, end_reason and, for a JointWrite, name.

@@ -542,7 +542,7 @@ func (x *Handover) GetRequestedAt() *timestamppb.Timestamp {
 // PastTenure is a tenure that has ended.
 type PastTenure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The tenure as it last stood, without its value.
+	// The tenure as it last stood, without its value. It keeps the handover that it ended under.
 	Lease *Lease `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
 	// The authenticated principal that acquired it; empty without authentication.
 	Principal string `protobuf:"bytes,2,opt,name=principal,proto3" json:"principal,omitempty"`

@@ -71,7 +71,8 @@ type LeaseServiceClient interface {
 	// Report either to the user; never fall back to Acquire.
 	AcquireBounded(ctx context.Context, in *AcquireBoundedRequest, opts ...grpc.CallOption) (*AcquireBoundedResponse, error)
 	// Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
-	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST.
+	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+	// if the tenure has no bounds.
 	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
 	// Renew gives a tenure a full TTL again, or what is left of its at-most.
 	// It succeeds until the tenure's end has
@@ -332,7 +333,8 @@ type LeaseServiceServer interface {
 	// Report either to the user; never fall back to Acquire.
 	AcquireBounded(context.Context, *AcquireBoundedRequest) (*AcquireBoundedResponse, error)
 	// Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
-	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST.
+	// longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+	// if the tenure has no bounds.
 	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
 	// Renew gives a tenure a full TTL again, or what is left of its at-most.
 	// It succeeds until the tenure's end has
