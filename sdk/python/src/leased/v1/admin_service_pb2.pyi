@@ -36,7 +36,8 @@ class RevokeRequest(_message.Message):
     """If not zero, revoke only this generation. That makes the call safe to repeat."""
     force: _builtins.bool
     """Lets the successor start without waiting for the old holder, which may then
-    still be working, though it cannot write. Also ends the wait of an earlier revoke.
+    still be working, though it cannot write. Also ends the wait of an earlier revoke,
+    and lifts the at-least of the current or last tenure.
     """
     @_builtins.property
     def ban(self) -> _duration_pb2.Duration:

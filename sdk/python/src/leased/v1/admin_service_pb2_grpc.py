@@ -90,8 +90,9 @@ class AdminServiceServicer(object):
     def Handover(self, request, context):
         """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
         revokes a holder that has not released within the grace. It returns once the request is
-        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-        or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+        LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+        UNIMPLEMENTED on an older instance.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

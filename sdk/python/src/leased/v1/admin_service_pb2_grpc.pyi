@@ -43,8 +43,9 @@ class AdminServiceStub:
     Handover: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.HandoverRequest, _admin_service_pb2.HandoverResponse]
     """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
     revokes a holder that has not released within the grace. It returns once the request is
-    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-    or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+    LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+    UNIMPLEMENTED on an older instance.
     """
     Disable: _grpc.UnaryUnaryMultiCallable[_admin_service_pb2.DisableRequest, _admin_service_pb2.DisableResponse]
     """Disable stops grants of a name, used or not. The current tenure goes on."""
@@ -79,8 +80,9 @@ class AdminServiceAsyncStub(AdminServiceStub):
     Handover: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.HandoverRequest, _admin_service_pb2.HandoverResponse]  # type: ignore[assignment]
     """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
     revokes a holder that has not released within the grace. It returns once the request is
-    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-    or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+    stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+    LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+    UNIMPLEMENTED on an older instance.
     """
     Disable: _aio.UnaryUnaryMultiCallable[_admin_service_pb2.DisableRequest, _admin_service_pb2.DisableResponse]  # type: ignore[assignment]
     """Disable stops grants of a name, used or not. The current tenure goes on."""
@@ -124,8 +126,9 @@ class AdminServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_admin_service_pb2.HandoverResponse, _abc.Awaitable[_admin_service_pb2.HandoverResponse]]:
         """Handover puts a waiter first in the queue, and asks the current holder to stop. The service
         revokes a holder that has not released within the grace. It returns once the request is
-        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-        or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+        stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+        LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+        UNIMPLEMENTED on an older instance.
         """
 
     @_abc_1.abstractmethod

@@ -25,11 +25,11 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_UNSPECIFIED: _ErrorReason.ValueType  # 0
     ERROR_REASON_LEASE_HELD: _ErrorReason.ValueType  # 1
     """ABORTED. The lease is held, promised to a waiter or in a delay.
-    holder and generation (while held), time_left_ms, waiters.
+    holder and generation (while held), time_left_ms, waiters and, if every seat is taken, seats.
     """
     ERROR_REASON_LEASE_LOST: _ErrorReason.ValueType  # 2
     """FAILED_PRECONDITION. The tenure is not current.
-    generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
+    generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED) and, for a JointURI, name.
     """
     ERROR_REASON_STALE_GENERATION: _ErrorReason.ValueType  # 3
     """FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.
@@ -109,11 +109,11 @@ class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
 ERROR_REASON_UNSPECIFIED: ErrorReason.ValueType  # 0
 ERROR_REASON_LEASE_HELD: ErrorReason.ValueType  # 1
 """ABORTED. The lease is held, promised to a waiter or in a delay.
-holder and generation (while held), time_left_ms, waiters.
+holder and generation (while held), time_left_ms, waiters and, if every seat is taken, seats.
 """
 ERROR_REASON_LEASE_LOST: ErrorReason.ValueType  # 2
 """FAILED_PRECONDITION. The tenure is not current.
-generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
+generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED) and, for a JointURI, name.
 """
 ERROR_REASON_STALE_GENERATION: ErrorReason.ValueType  # 3
 """FAILED_PRECONDITION. A FencedWrite outside its tenure; nothing was applied.

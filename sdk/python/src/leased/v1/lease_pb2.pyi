@@ -33,7 +33,7 @@ class _EndReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EndReason.V
     END_REASON_RELEASED: _EndReason.ValueType  # 1
     """Its holder gave it back."""
     END_REASON_EXPIRED: _EndReason.ValueType  # 2
-    """No renewal came within the TTL."""
+    """No renewal came within the TTL, or its at-most passed."""
     END_REASON_REVOKED: _EndReason.ValueType  # 3
     """An operator ended it, or another process took over its request_id."""
 
@@ -45,7 +45,7 @@ END_REASON_UNSPECIFIED: EndReason.ValueType  # 0
 END_REASON_RELEASED: EndReason.ValueType  # 1
 """Its holder gave it back."""
 END_REASON_EXPIRED: EndReason.ValueType  # 2
-"""No renewal came within the TTL."""
+"""No renewal came within the TTL, or its at-most passed."""
 END_REASON_REVOKED: EndReason.ValueType  # 3
 """An operator ended it, or another process took over its request_id."""
 Global___EndReason: _TypeAlias = EndReason  # noqa: Y015
@@ -59,9 +59,11 @@ class _DelayEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Delay.ValueType
     DELAY_UNSPECIFIED: _Delay.ValueType  # 0
     """Nothing."""
     DELAY_HOLDER_STOPPING: _Delay.ValueType  # 1
-    """For a revoked holder to release, or for its TTL to pass. Any lock delay follows."""
+    """For a holder that was revoked or overran to release, or for its TTL to pass. Any lock delay follows."""
     DELAY_LOCK_DELAY: _Delay.ValueType  # 2
     """For the lock delay of a tenure that was not released."""
+    DELAY_AT_LEAST: _Delay.ValueType  # 3
+    """For the rest of that tenure's at-least, which comes after the other two."""
 
 class Delay(_Delay, metaclass=_DelayEnumTypeWrapper):
     """Delay says what a lease that nobody holds is waiting for. LeaseState.previous is
@@ -71,9 +73,11 @@ class Delay(_Delay, metaclass=_DelayEnumTypeWrapper):
 DELAY_UNSPECIFIED: Delay.ValueType  # 0
 """Nothing."""
 DELAY_HOLDER_STOPPING: Delay.ValueType  # 1
-"""For a revoked holder to release, or for its TTL to pass. Any lock delay follows."""
+"""For a holder that was revoked or overran to release, or for its TTL to pass. Any lock delay follows."""
 DELAY_LOCK_DELAY: Delay.ValueType  # 2
 """For the lock delay of a tenure that was not released."""
+DELAY_AT_LEAST: Delay.ValueType  # 3
+"""For the rest of that tenure's at-least, which comes after the other two."""
 Global___Delay: _TypeAlias = Delay  # noqa: Y015
 
 class _ActionKind:
@@ -130,6 +134,7 @@ class Lease(_message.Message):
     TRY_NUMBER_FIELD_NUMBER: _builtins.int
     SEAT_FIELD_NUMBER: _builtins.int
     HANDOVER_FIELD_NUMBER: _builtins.int
+    BOUNDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     holder: _builtins.str
     """A label for people. It proves nothing: two processes with one label compete."""
@@ -180,6 +185,10 @@ class Lease(_message.Message):
     def handover(self) -> Global___Handover:
         """Set while an operator asks the holder to stop and release. It can write until it has."""
 
+    @_builtins.property
+    def bounds(self) -> Global___Bounds:
+        """Set if AcquireBounded granted it. Near the at-most, renew_after and valid_for shrink."""
+
     def __init__(
         self,
         *,
@@ -199,14 +208,51 @@ class Lease(_message.Message):
         try_number: _builtins.int = ...,
         seat: _builtins.int = ...,
         handover: Global___Handover | None = ...,
+        bounds: Global___Bounds | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "handover", b"handover", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "bounds", b"bounds", "expires_at", b"expires_at", "handover", b"handover", "lock_delay", b"lock_delay", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "slot", b"slot", "ttl", b"ttl", "valid_for", b"valid_for"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "expires_at", b"expires_at", "generation", b"generation", "handover", b"handover", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "seat", b"seat", "slot", b"slot", "try_number", b"try_number", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquired_at", b"acquired_at", "bounds", b"bounds", "expires_at", b"expires_at", "generation", b"generation", "handover", b"handover", "holder", b"holder", "job_key", b"job_key", "lock_delay", b"lock_delay", "name", b"name", "renew_after", b"renew_after", "renewed_at", b"renewed_at", "seat", b"seat", "slot", b"slot", "try_number", b"try_number", "ttl", b"ttl", "valid_for", b"valid_for", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lease: _TypeAlias = Lease  # noqa: Y015
+
+@_typing.final
+class Bounds(_message.Message):
+    """Bounds limit a tenure at both ends. They count from its grant or its latest Extend."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    SET_AT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def at_least(self) -> _duration_pb2.Duration:
+        """Nobody else is granted the lease for this long, however the tenure ends. Only a Revoke with force lifts it."""
+
+    @_builtins.property
+    def at_most(self) -> _duration_pb2.Duration:
+        """The tenure expires after this long, although it is being renewed."""
+
+    @_builtins.property
+    def set_at(self) -> _timestamp_pb2.Timestamp:
+        """The wall-clock time of that grant or Extend."""
+
+    def __init__(
+        self,
+        *,
+        at_least: _duration_pb2.Duration | None = ...,
+        at_most: _duration_pb2.Duration | None = ...,
+        set_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "at_most", b"at_most", "set_at", b"set_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "at_most", b"at_most", "set_at", b"set_at"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bounds: _TypeAlias = Bounds  # noqa: Y015
 
 @_typing.final
 class Handover(_message.Message):
@@ -267,6 +313,7 @@ class PastTenure(_message.Message):
     JOB_COMPLETED_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     DURATION_FIELD_NUMBER: _builtins.int
+    OVERRAN_FIELD_NUMBER: _builtins.int
     principal: _builtins.str
     """The authenticated principal that acquired it; empty without authentication."""
     peer: _builtins.str
@@ -280,9 +327,11 @@ class PastTenure(_message.Message):
     """The operator's reason for a revoke."""
     job_completed: _builtins.bool
     """Whether this tenure completed its job key."""
+    overran: _builtins.bool
+    """Whether it expired because its at-most passed."""
     @_builtins.property
     def lease(self) -> Global___Lease:
-        """The tenure as it last stood, without its value."""
+        """The tenure as it last stood, without its value. It keeps the handover that it ended under."""
 
     @_builtins.property
     def ended_at(self) -> _timestamp_pb2.Timestamp: ...
@@ -309,10 +358,11 @@ class PastTenure(_message.Message):
         job_completed: _builtins.bool = ...,
         outcome: _job_pb2.Outcome | None = ...,
         duration: _duration_pb2.Duration | None = ...,
+        overran: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "ended_at", b"ended_at", "lease", b"lease", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "end_reason", b"end_reason", "ended_at", b"ended_at", "ended_by", b"ended_by", "job_completed", b"job_completed", "lease", b"lease", "outcome", b"outcome", "peer", b"peer", "principal", b"principal", "revoke_reason", b"revoke_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "end_reason", b"end_reason", "ended_at", b"ended_at", "ended_by", b"ended_by", "job_completed", b"job_completed", "lease", b"lease", "outcome", b"outcome", "overran", b"overran", "peer", b"peer", "principal", b"principal", "revoke_reason", b"revoke_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -526,7 +576,7 @@ class LeaseState(_message.Message):
     @_builtins.property
     def time_left(self) -> _duration_pb2.Duration:
         """The answering instance's estimate of how long the tenure lasts without a
-        renewal or, with no tenure, how long a lock delay or a revoke keeps the
+        renewal or, with no tenure, how long its delay keeps the
         lease free. Set by Get and List only.
         """
 

@@ -69,7 +69,7 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     EVENT_TYPE_ACQUIRED: _EventType.ValueType  # 4
     """A tenure began."""
     EVENT_TYPE_UPDATED: _EventType.ValueType  # 5
-    """The tenure's value changed. Plain renewals and queue changes are not events."""
+    """The tenure's value, handover or bounds changed. Plain renewals and queue changes are not events."""
     EVENT_TYPE_ENDED: _EventType.ValueType  # 6
     """A tenure ended; state.previous says which, and why."""
     EVENT_TYPE_DISABLED: _EventType.ValueType  # 7
@@ -98,7 +98,7 @@ EVENT_TYPE_SNAPSHOT_END: EventType.ValueType  # 3
 EVENT_TYPE_ACQUIRED: EventType.ValueType  # 4
 """A tenure began."""
 EVENT_TYPE_UPDATED: EventType.ValueType  # 5
-"""The tenure's value changed. Plain renewals and queue changes are not events."""
+"""The tenure's value, handover or bounds changed. Plain renewals and queue changes are not events."""
 EVENT_TYPE_ENDED: EventType.ValueType  # 6
 """A tenure ended; state.previous says which, and why."""
 EVENT_TYPE_DISABLED: EventType.ValueType  # 7
@@ -321,6 +321,126 @@ class AcquireSeatResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AcquireSeatResponse: _TypeAlias = AcquireSeatResponse  # noqa: Y015
+
+@_typing.final
+class AcquireBoundedRequest(_message.Message):
+    """AcquireBoundedRequest asks for a tenure with Bounds, which count from the grant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACQUIRE_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def acquire(self) -> Global___AcquireRequest:
+        """It can have no nonce. A slot is never skipped. Errors name its fields without a prefix."""
+
+    @_builtins.property
+    def at_least(self) -> _duration_pb2.Duration:
+        """At most 366 days, and no longer than at_most. None if unset."""
+
+    @_builtins.property
+    def at_most(self) -> _duration_pb2.Duration:
+        """From 500 ms to 366 days. None if unset."""
+
+    def __init__(
+        self,
+        *,
+        acquire: Global___AcquireRequest | None = ...,
+        at_least: _duration_pb2.Duration | None = ...,
+        at_most: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire", "at_least", b"at_least", "at_most", b"at_most"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acquire", b"acquire", "at_least", b"at_least", "at_most", b"at_most"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireBoundedRequest: _TypeAlias = AcquireBoundedRequest  # noqa: Y015
+
+@_typing.final
+class AcquireBoundedResponse(_message.Message):
+    """AcquireBoundedResponse holds the granted tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> _lease_pb2.Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: _lease_pb2.Lease | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AcquireBoundedResponse: _TypeAlias = AcquireBoundedResponse  # noqa: Y015
+
+@_typing.final
+class ExtendRequest(_message.Message):
+    """ExtendRequest names a tenure and its new bounds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    generation: _builtins.int
+    sequence: _builtins.int
+    """Makes the request safe to send again. Number a tenure's Extends from 1: a copy of one that
+    has been applied, or of an earlier one, then only renews. If unset, every copy applies.
+    """
+    @_builtins.property
+    def at_least(self) -> _duration_pb2.Duration:
+        """As in AcquireBoundedRequest. One that is unset is removed."""
+
+    @_builtins.property
+    def at_most(self) -> _duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        at_least: _duration_pb2.Duration | None = ...,
+        at_most: _duration_pb2.Duration | None = ...,
+        sequence: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "at_most", b"at_most"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_least", b"at_least", "at_most", b"at_most", "generation", b"generation", "name", b"name", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendRequest: _TypeAlias = ExtendRequest  # noqa: Y015
+
+@_typing.final
+class ExtendResponse(_message.Message):
+    """ExtendResponse holds the renewed tenure."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> _lease_pb2.Lease: ...
+    def __init__(
+        self,
+        *,
+        lease: _lease_pb2.Lease | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
 
 @_typing.final
 class RenewRequest(_message.Message):

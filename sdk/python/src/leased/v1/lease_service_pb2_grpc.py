@@ -56,6 +56,16 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.FromString,
                 _registered_method=True)
+        self.AcquireBounded = channel.unary_unary(
+                '/leased.v1.LeaseService/AcquireBounded',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireBoundedRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireBoundedResponse.FromString,
+                _registered_method=True)
+        self.Extend = channel.unary_unary(
+                '/leased.v1.LeaseService/Extend',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.ExtendRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.ExtendResponse.FromString,
+                _registered_method=True)
         self.Renew = channel.unary_unary(
                 '/leased.v1.LeaseService/Renew',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.SerializeToString,
@@ -159,8 +169,27 @@ class LeaseServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AcquireBounded(self, request, context):
+        """AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+        code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+        Report either to the user; never fall back to Acquire.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Extend(self, request, context):
+        """Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+        longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+        if the tenure has no bounds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Renew(self, request, context):
-        """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+        """Renew gives a tenure a full TTL again, or what is left of its at-most.
+        It succeeds until the tenure's end has
         committed, and then fails with LEASE_LOST. Needs hold.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -272,6 +301,16 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     servicer.AcquireSeat,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.SerializeToString,
+            ),
+            'AcquireBounded': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcquireBounded,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.AcquireBoundedRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.AcquireBoundedResponse.SerializeToString,
+            ),
+            'Extend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Extend,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.ExtendRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.ExtendResponse.SerializeToString,
             ),
             'Renew': grpc.unary_unary_rpc_method_handler(
                     servicer.Renew,
@@ -422,6 +461,60 @@ class LeaseService(object):
             '/leased.v1.LeaseService/AcquireSeat',
             leased_dot_v1_dot_lease__service__pb2.AcquireSeatRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.AcquireSeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcquireBounded(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/AcquireBounded',
+            leased_dot_v1_dot_lease__service__pb2.AcquireBoundedRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.AcquireBoundedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/Extend',
+            leased_dot_v1_dot_lease__service__pb2.ExtendRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.ExtendResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -59,8 +59,19 @@ class LeaseServiceStub:
     the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
     has run. Report either to the user; never fall back to Acquire.
     """
+    AcquireBounded: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireBoundedRequest, _lease_service_pb2.AcquireBoundedResponse]
+    """AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+    code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+    Report either to the user; never fall back to Acquire.
+    """
+    Extend: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.ExtendRequest, _lease_service_pb2.ExtendResponse]
+    """Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+    longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+    if the tenure has no bounds.
+    """
     Renew: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]
-    """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+    """Renew gives a tenure a full TTL again, or what is left of its at-most.
+    It succeeds until the tenure's end has
     committed, and then fails with LEASE_LOST. Needs hold.
     """
     Release: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.ReleaseRequest, _lease_service_pb2.ReleaseResponse]
@@ -135,8 +146,19 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade`
     has run. Report either to the user; never fall back to Acquire.
     """
+    AcquireBounded: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.AcquireBoundedRequest, _lease_service_pb2.AcquireBoundedResponse]  # type: ignore[assignment]
+    """AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+    code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+    Report either to the user; never fall back to Acquire.
+    """
+    Extend: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.ExtendRequest, _lease_service_pb2.ExtendResponse]  # type: ignore[assignment]
+    """Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+    longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+    if the tenure has no bounds.
+    """
     Renew: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.RenewRequest, _lease_service_pb2.RenewResponse]  # type: ignore[assignment]
-    """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+    """Renew gives a tenure a full TTL again, or what is left of its at-most.
+    It succeeds until the tenure's end has
     committed, and then fails with LEASE_LOST. Needs hold.
     """
     Release: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.ReleaseRequest, _lease_service_pb2.ReleaseResponse]  # type: ignore[assignment]
@@ -228,12 +250,35 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def AcquireBounded(
+        self,
+        request: _lease_service_pb2.AcquireBoundedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.AcquireBoundedResponse, _abc.Awaitable[_lease_service_pb2.AcquireBoundedResponse]]:
+        """AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+        code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+        Report either to the user; never fall back to Acquire.
+        """
+
+    @_abc_1.abstractmethod
+    def Extend(
+        self,
+        request: _lease_service_pb2.ExtendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.ExtendResponse, _abc.Awaitable[_lease_service_pb2.ExtendResponse]]:
+        """Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+        longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+        if the tenure has no bounds.
+        """
+
+    @_abc_1.abstractmethod
     def Renew(
         self,
         request: _lease_service_pb2.RenewRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_lease_service_pb2.RenewResponse, _abc.Awaitable[_lease_service_pb2.RenewResponse]]:
-        """Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+        """Renew gives a tenure a full TTL again, or what is left of its at-most.
+        It succeeds until the tenure's end has
         committed, and then fails with LEASE_LOST. Needs hold.
         """
 

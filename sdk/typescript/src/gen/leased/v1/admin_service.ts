@@ -35,7 +35,8 @@ export interface RevokeRequest {
     | undefined;
   /**
    * Lets the successor start without waiting for the old holder, which may then
-   * still be working, though it cannot write. Also ends the wait of an earlier revoke.
+   * still be working, though it cannot write. Also ends the wait of an earlier revoke,
+   * and lifts the at-least of the current or last tenure.
    */
   force: boolean;
 }
@@ -1117,8 +1118,9 @@ export const AdminServiceService = {
   /**
    * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
    * revokes a holder that has not released within the grace. It returns once the request is
-   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+   * LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+   * UNIMPLEMENTED on an older instance.
    */
   handover: {
     path: "/leased.v1.AdminService/Handover" as const,
@@ -1201,8 +1203,9 @@ export interface AdminServiceServer extends UntypedServiceImplementation {
   /**
    * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
    * revokes a holder that has not released within the grace. It returns once the request is
-   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+   * LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+   * UNIMPLEMENTED on an older instance.
    */
   handover: handleUnaryCall<HandoverRequest, HandoverResponse>;
   /** Disable stops grants of a name, used or not. The current tenure goes on. */
@@ -1251,8 +1254,9 @@ export interface AdminServiceClient extends Client {
   /**
    * Handover puts a waiter first in the queue, and asks the current holder to stop. The service
    * revokes a holder that has not released within the grace. It returns once the request is
-   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST
-   * or UPGRADE_NEEDED, and with the code UNIMPLEMENTED on an older instance.
+   * stored: Watch or Get shows when the waiter leads. Fails with NO_SUCH_WAITER, LEASE_LOST,
+   * LEASE_DISABLED, SLOT_EXHAUSTED (on a slot's last try) or UPGRADE_NEEDED, and with the code
+   * UNIMPLEMENTED on an older instance.
    */
   handover(
     request: HandoverRequest,

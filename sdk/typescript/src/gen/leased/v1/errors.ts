@@ -17,12 +17,12 @@ export enum ErrorReason {
   UNSPECIFIED = "ERROR_REASON_UNSPECIFIED",
   /**
    * LEASE_HELD - ABORTED. The lease is held, promised to a waiter or in a delay.
-   * holder and generation (while held), time_left_ms, waiters.
+   * holder and generation (while held), time_left_ms, waiters and, if every seat is taken, seats.
    */
   LEASE_HELD = "ERROR_REASON_LEASE_HELD",
   /**
    * LEASE_LOST - FAILED_PRECONDITION. The tenure is not current.
-   * generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED).
+   * generation, end_reason (RELEASED, EXPIRED, REVOKED or UNSPECIFIED) and, for a JointURI, name.
    */
   LEASE_LOST = "ERROR_REASON_LEASE_LOST",
   /**

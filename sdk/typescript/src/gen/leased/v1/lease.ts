@@ -17,7 +17,7 @@ export enum EndReason {
   UNSPECIFIED = "END_REASON_UNSPECIFIED",
   /** RELEASED - Its holder gave it back. */
   RELEASED = "END_REASON_RELEASED",
-  /** EXPIRED - No renewal came within the TTL. */
+  /** EXPIRED - No renewal came within the TTL, or its at-most passed. */
   EXPIRED = "END_REASON_EXPIRED",
   /** REVOKED - An operator ended it, or another process took over its request_id. */
   REVOKED = "END_REASON_REVOKED",
@@ -68,10 +68,12 @@ export function endReasonToNumber(object: EndReason): number {
 export enum Delay {
   /** UNSPECIFIED - Nothing. */
   UNSPECIFIED = "DELAY_UNSPECIFIED",
-  /** HOLDER_STOPPING - For a revoked holder to release, or for its TTL to pass. Any lock delay follows. */
+  /** HOLDER_STOPPING - For a holder that was revoked or overran to release, or for its TTL to pass. Any lock delay follows. */
   HOLDER_STOPPING = "DELAY_HOLDER_STOPPING",
   /** LOCK_DELAY - For the lock delay of a tenure that was not released. */
   LOCK_DELAY = "DELAY_LOCK_DELAY",
+  /** AT_LEAST - For the rest of that tenure's at-least, which comes after the other two. */
+  AT_LEAST = "DELAY_AT_LEAST",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -86,6 +88,9 @@ export function delayFromJSON(object: any): Delay {
     case 2:
     case "DELAY_LOCK_DELAY":
       return Delay.LOCK_DELAY;
+    case 3:
+    case "DELAY_AT_LEAST":
+      return Delay.AT_LEAST;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -101,6 +106,8 @@ export function delayToNumber(object: Delay): number {
       return 1;
     case Delay.LOCK_DELAY:
       return 2;
+    case Delay.AT_LEAST:
+      return 3;
     case Delay.UNRECOGNIZED:
     default:
       return -1;
@@ -225,7 +232,25 @@ export interface Lease {
   /** The seat's number, from 1, if AcquireSeat granted it. Its name is then NAME#seat-NUMBER. */
   seat: number;
   /** Set while an operator asks the holder to stop and release. It can write until it has. */
-  handover: Handover | undefined;
+  handover:
+    | Handover
+    | undefined;
+  /** Set if AcquireBounded granted it. Near the at-most, renew_after and valid_for shrink. */
+  bounds: Bounds | undefined;
+}
+
+/** Bounds limit a tenure at both ends. They count from its grant or its latest Extend. */
+export interface Bounds {
+  /** Nobody else is granted the lease for this long, however the tenure ends. Only a Revoke with force lifts it. */
+  atLeast:
+    | Duration
+    | undefined;
+  /** The tenure expires after this long, although it is being renewed. */
+  atMost:
+    | Duration
+    | undefined;
+  /** The wall-clock time of that grant or Extend. */
+  setAt: Date | undefined;
 }
 
 /**
@@ -248,7 +273,7 @@ export interface Handover {
 
 /** PastTenure is a tenure that has ended. */
 export interface PastTenure {
-  /** The tenure as it last stood, without its value. */
+  /** The tenure as it last stood, without its value. It keeps the handover that it ended under. */
   lease:
     | Lease
     | undefined;
@@ -275,7 +300,11 @@ export interface PastTenure {
     | Outcome
     | undefined;
   /** From acquired_at to ended_at. For an expiry that includes the silent TTL. */
-  duration: Duration | undefined;
+  duration:
+    | Duration
+    | undefined;
+  /** Whether it expired because its at-most passed. */
+  overran: boolean;
 }
 
 /** Waiter is one place in a lease's queue. */
@@ -370,7 +399,7 @@ export interface LeaseState {
     | undefined;
   /**
    * The answering instance's estimate of how long the tenure lasts without a
-   * renewal or, with no tenure, how long a lock delay or a revoke keeps the
+   * renewal or, with no tenure, how long its delay keeps the
    * lease free. Set by Get and List only.
    */
   timeLeft:
@@ -414,6 +443,7 @@ function createBaseLease(): Lease {
     tryNumber: 0,
     seat: 0,
     handover: undefined,
+    bounds: undefined,
   };
 }
 
@@ -469,6 +499,9 @@ export const Lease: MessageFns<Lease> = {
     }
     if (message.handover !== undefined) {
       Handover.encode(message.handover, writer.uint32(130).fork()).join();
+    }
+    if (message.bounds !== undefined) {
+      Bounds.encode(message.bounds, writer.uint32(138).fork()).join();
     }
     return writer;
   },
@@ -614,6 +647,14 @@ export const Lease: MessageFns<Lease> = {
             message.handover = Handover.decode(reader, reader.uint32());
             continue;
           }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.bounds = Bounds.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -657,6 +698,92 @@ export const Lease: MessageFns<Lease> = {
     message.handover = (object.handover !== undefined && object.handover !== null)
       ? Handover.fromPartial(object.handover)
       : undefined;
+    message.bounds = (object.bounds !== undefined && object.bounds !== null)
+      ? Bounds.fromPartial(object.bounds)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseBounds(): Bounds {
+  return { atLeast: undefined, atMost: undefined, setAt: undefined };
+}
+
+export const Bounds: MessageFns<Bounds> = {
+  encode(message: Bounds, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.atLeast !== undefined) {
+      Duration.encode(message.atLeast, writer.uint32(10).fork()).join();
+    }
+    if (message.atMost !== undefined) {
+      Duration.encode(message.atMost, writer.uint32(18).fork()).join();
+    }
+    if (message.setAt !== undefined) {
+      Timestamp.encode(toTimestamp(message.setAt), writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Bounds {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBounds();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.atLeast = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.atMost = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.setAt = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<Bounds>, I>>(base?: I): Bounds {
+    return Bounds.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<Bounds>, I>>(object: I): Bounds {
+    const message = createBaseBounds();
+    message.atLeast = (object.atLeast !== undefined && object.atLeast !== null)
+      ? Duration.fromPartial(object.atLeast)
+      : undefined;
+    message.atMost = (object.atMost !== undefined && object.atMost !== null)
+      ? Duration.fromPartial(object.atMost)
+      : undefined;
+    message.setAt = object.setAt ?? undefined;
     return message;
   },
 };
@@ -778,6 +905,7 @@ function createBasePastTenure(): PastTenure {
     jobCompleted: false,
     outcome: undefined,
     duration: undefined,
+    overran: false,
   };
 }
 
@@ -812,6 +940,9 @@ export const PastTenure: MessageFns<PastTenure> = {
     }
     if (message.duration !== undefined) {
       Duration.encode(message.duration, writer.uint32(82).fork()).join();
+    }
+    if (message.overran !== false) {
+      writer.uint32(88).bool(message.overran);
     }
     return writer;
   },
@@ -909,6 +1040,14 @@ export const PastTenure: MessageFns<PastTenure> = {
             message.duration = Duration.decode(reader, reader.uint32());
             continue;
           }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.overran = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -940,6 +1079,7 @@ export const PastTenure: MessageFns<PastTenure> = {
     message.duration = (object.duration !== undefined && object.duration !== null)
       ? Duration.fromPartial(object.duration)
       : undefined;
+    message.overran = object.overran ?? false;
     return message;
   },
 };

@@ -90,7 +90,7 @@ export enum EventType {
   SNAPSHOT_END = "EVENT_TYPE_SNAPSHOT_END",
   /** ACQUIRED - A tenure began. */
   ACQUIRED = "EVENT_TYPE_ACQUIRED",
-  /** UPDATED - The tenure's value changed. Plain renewals and queue changes are not events. */
+  /** UPDATED - The tenure's value, handover or bounds changed. Plain renewals and queue changes are not events. */
   UPDATED = "EVENT_TYPE_UPDATED",
   /** ENDED - A tenure ended; state.previous says which, and why. */
   ENDED = "EVENT_TYPE_ENDED",
@@ -272,6 +272,46 @@ export interface AcquireSeatRequest {
 
 /** AcquireSeatResponse holds the granted tenure. */
 export interface AcquireSeatResponse {
+  lease: Lease | undefined;
+}
+
+/** AcquireBoundedRequest asks for a tenure with Bounds, which count from the grant. */
+export interface AcquireBoundedRequest {
+  /** It can have no nonce. A slot is never skipped. Errors name its fields without a prefix. */
+  acquire:
+    | AcquireRequest
+    | undefined;
+  /** At most 366 days, and no longer than at_most. None if unset. */
+  atLeast:
+    | Duration
+    | undefined;
+  /** From 500 ms to 366 days. None if unset. */
+  atMost: Duration | undefined;
+}
+
+/** AcquireBoundedResponse holds the granted tenure. */
+export interface AcquireBoundedResponse {
+  lease: Lease | undefined;
+}
+
+/** ExtendRequest names a tenure and its new bounds. */
+export interface ExtendRequest {
+  name: string;
+  generation: bigint;
+  /** As in AcquireBoundedRequest. One that is unset is removed. */
+  atLeast: Duration | undefined;
+  atMost:
+    | Duration
+    | undefined;
+  /**
+   * Makes the request safe to send again. Number a tenure's Extends from 1: a copy of one that
+   * has been applied, or of an earlier one, then only renews. If unset, every copy applies.
+   */
+  sequence: number;
+}
+
+/** ExtendResponse holds the renewed tenure. */
+export interface ExtendResponse {
   lease: Lease | undefined;
 }
 
@@ -964,6 +1004,313 @@ export const AcquireSeatResponse: MessageFns<AcquireSeatResponse> = {
   },
   fromPartial<I extends Exact<DeepPartial<AcquireSeatResponse>, I>>(object: I): AcquireSeatResponse {
     const message = createBaseAcquireSeatResponse();
+    message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
+    return message;
+  },
+};
+
+function createBaseAcquireBoundedRequest(): AcquireBoundedRequest {
+  return { acquire: undefined, atLeast: undefined, atMost: undefined };
+}
+
+export const AcquireBoundedRequest: MessageFns<AcquireBoundedRequest> = {
+  encode(message: AcquireBoundedRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.acquire !== undefined) {
+      AcquireRequest.encode(message.acquire, writer.uint32(10).fork()).join();
+    }
+    if (message.atLeast !== undefined) {
+      Duration.encode(message.atLeast, writer.uint32(18).fork()).join();
+    }
+    if (message.atMost !== undefined) {
+      Duration.encode(message.atMost, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireBoundedRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireBoundedRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.acquire = AcquireRequest.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.atLeast = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.atMost = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireBoundedRequest>, I>>(base?: I): AcquireBoundedRequest {
+    return AcquireBoundedRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireBoundedRequest>, I>>(object: I): AcquireBoundedRequest {
+    const message = createBaseAcquireBoundedRequest();
+    message.acquire = (object.acquire !== undefined && object.acquire !== null)
+      ? AcquireRequest.fromPartial(object.acquire)
+      : undefined;
+    message.atLeast = (object.atLeast !== undefined && object.atLeast !== null)
+      ? Duration.fromPartial(object.atLeast)
+      : undefined;
+    message.atMost = (object.atMost !== undefined && object.atMost !== null)
+      ? Duration.fromPartial(object.atMost)
+      : undefined;
+    return message;
+  },
+};
+
+function createBaseAcquireBoundedResponse(): AcquireBoundedResponse {
+  return { lease: undefined };
+}
+
+export const AcquireBoundedResponse: MessageFns<AcquireBoundedResponse> = {
+  encode(message: AcquireBoundedResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.lease !== undefined) {
+      Lease.encode(message.lease, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AcquireBoundedResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAcquireBoundedResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lease = Lease.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<AcquireBoundedResponse>, I>>(base?: I): AcquireBoundedResponse {
+    return AcquireBoundedResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<AcquireBoundedResponse>, I>>(object: I): AcquireBoundedResponse {
+    const message = createBaseAcquireBoundedResponse();
+    message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
+    return message;
+  },
+};
+
+function createBaseExtendRequest(): ExtendRequest {
+  return { name: "", generation: 0n, atLeast: undefined, atMost: undefined, sequence: 0 };
+}
+
+export const ExtendRequest: MessageFns<ExtendRequest> = {
+  encode(message: ExtendRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(16).int64(message.generation);
+    }
+    if (message.atLeast !== undefined) {
+      Duration.encode(message.atLeast, writer.uint32(26).fork()).join();
+    }
+    if (message.atMost !== undefined) {
+      Duration.encode(message.atMost, writer.uint32(34).fork()).join();
+    }
+    if (message.sequence !== 0) {
+      writer.uint32(40).int32(message.sequence);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExtendRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExtendRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.atLeast = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.atMost = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.sequence = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<ExtendRequest>, I>>(base?: I): ExtendRequest {
+    return ExtendRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<ExtendRequest>, I>>(object: I): ExtendRequest {
+    const message = createBaseExtendRequest();
+    message.name = object.name ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    message.atLeast = (object.atLeast !== undefined && object.atLeast !== null)
+      ? Duration.fromPartial(object.atLeast)
+      : undefined;
+    message.atMost = (object.atMost !== undefined && object.atMost !== null)
+      ? Duration.fromPartial(object.atMost)
+      : undefined;
+    message.sequence = object.sequence ?? 0;
+    return message;
+  },
+};
+
+function createBaseExtendResponse(): ExtendResponse {
+  return { lease: undefined };
+}
+
+export const ExtendResponse: MessageFns<ExtendResponse> = {
+  encode(message: ExtendResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.lease !== undefined) {
+      Lease.encode(message.lease, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExtendResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExtendResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.lease = Lease.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<ExtendResponse>, I>>(base?: I): ExtendResponse {
+    return ExtendResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<ExtendResponse>, I>>(object: I): ExtendResponse {
+    const message = createBaseExtendResponse();
     message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
     return message;
   },
@@ -2826,7 +3173,38 @@ export const LeaseServiceService = {
     responseDeserialize: (value: Buffer): AcquireSeatResponse => AcquireSeatResponse.decode(value),
   },
   /**
-   * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+   * AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+   * code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+   * Report either to the user; never fall back to Acquire.
+   */
+  acquireBounded: {
+    path: "/leased.v1.LeaseService/AcquireBounded" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: AcquireBoundedRequest): Buffer =>
+      Buffer.from(AcquireBoundedRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): AcquireBoundedRequest => AcquireBoundedRequest.decode(value),
+    responseSerialize: (value: AcquireBoundedResponse): Buffer =>
+      Buffer.from(AcquireBoundedResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): AcquireBoundedResponse => AcquireBoundedResponse.decode(value),
+  },
+  /**
+   * Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+   * longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+   * if the tenure has no bounds.
+   */
+  extend: {
+    path: "/leased.v1.LeaseService/Extend" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ExtendRequest): Buffer => Buffer.from(ExtendRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ExtendRequest => ExtendRequest.decode(value),
+    responseSerialize: (value: ExtendResponse): Buffer => Buffer.from(ExtendResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ExtendResponse => ExtendResponse.decode(value),
+  },
+  /**
+   * Renew gives a tenure a full TTL again, or what is left of its at-most.
+   * It succeeds until the tenure's end has
    * committed, and then fails with LEASE_LOST. Needs hold.
    */
   renew: {
@@ -2999,7 +3377,20 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    */
   acquireSeat: handleUnaryCall<AcquireSeatRequest, AcquireSeatResponse>;
   /**
-   * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+   * AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+   * code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+   * Report either to the user; never fall back to Acquire.
+   */
+  acquireBounded: handleUnaryCall<AcquireBoundedRequest, AcquireBoundedResponse>;
+  /**
+   * Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+   * longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+   * if the tenure has no bounds.
+   */
+  extend: handleUnaryCall<ExtendRequest, ExtendResponse>;
+  /**
+   * Renew gives a tenure a full TTL again, or what is left of its at-most.
+   * It succeeds until the tenure's end has
    * committed, and then fails with LEASE_LOST. Needs hold.
    */
   renew: handleUnaryCall<RenewRequest, RenewResponse>;
@@ -3118,7 +3509,48 @@ export interface LeaseServiceClient extends Client {
     callback: (error: ServiceError | null, response: AcquireSeatResponse) => void,
   ): ClientUnaryCall;
   /**
-   * Renew gives a tenure a full TTL again. It succeeds until the tenure's end has
+   * AcquireBounded is Acquire for a tenure with Bounds. An older instance answers with the gRPC
+   * code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until `leased upgrade` has run.
+   * Report either to the user; never fall back to Acquire.
+   */
+  acquireBounded(
+    request: AcquireBoundedRequest,
+    callback: (error: ServiceError | null, response: AcquireBoundedResponse) => void,
+  ): ClientUnaryCall;
+  acquireBounded(
+    request: AcquireBoundedRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: AcquireBoundedResponse) => void,
+  ): ClientUnaryCall;
+  acquireBounded(
+    request: AcquireBoundedRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: AcquireBoundedResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Extend replaces both bounds of a tenure from AcquireBounded with ones that count from now,
+   * longer or shorter, and renews it. Needs hold. Fails with LEASE_LOST, or with INVALID_FIELD
+   * if the tenure has no bounds.
+   */
+  extend(
+    request: ExtendRequest,
+    callback: (error: ServiceError | null, response: ExtendResponse) => void,
+  ): ClientUnaryCall;
+  extend(
+    request: ExtendRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ExtendResponse) => void,
+  ): ClientUnaryCall;
+  extend(
+    request: ExtendRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ExtendResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * Renew gives a tenure a full TTL again, or what is left of its at-most.
+   * It succeeds until the tenure's end has
    * committed, and then fails with LEASE_LOST. Needs hold.
    */
   renew(

@@ -32,6 +32,14 @@ class LeaseTest {
   }
 
   @Test
+  void anInstanceThatDoesNotKnowBoundsGrantsNoPlainLease() {
+    LeaseOptions bounded = LeaseOptions.defaults().atLeast(Duration.ofMinutes(1));
+    var refusal = assertThrows(LeasedException.class, () -> service.client.acquire("job", bounded));
+    assertEquals(ErrorReason.ERROR_REASON_UPGRADE_NEEDED, refusal.reason());
+    assertEquals(List.of(), service.acquires.requests);
+  }
+
+  @Test
   void theLossIsSignalledWhileRenewalsHang() throws Exception {
     Lease lease = acquire(1000);
     service.renewals.otherwise = SILENCE;
