@@ -18,7 +18,7 @@ func TestThePageSaysWhichBoundALeaseWaitsFor(t *testing.T) {
 	lease := &leasedv1.Lease{Holder: "host-a", Generation: 1, AcquiredAt: now, Ttl: durationpb.New(time.Minute), Bounds: bounds}
 	past := &leasedv1.PastTenure{Lease: lease, EndedAt: now, EndReason: leasedv1.EndReason_END_REASON_EXPIRED, Overran: true}
 	for want, state := range map[string]*leasedv1.LeaseState{
-		"at least 1m":            {Name: "job", Lease: lease},
+		"at least 1 min":         {Name: "job", Lease: lease},
 		"for the at-least of":    {Name: "job", Previous: past, Delay: leasedv1.Delay_DELAY_AT_LEAST},
 		"Its at-most has passed": {Name: "job", Previous: past, Delay: leasedv1.Delay_DELAY_HOLDER_STOPPING},
 	} {

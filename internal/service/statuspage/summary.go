@@ -45,9 +45,11 @@ func (s summary) Stopping() bool { return s.GetDelay() == leasedv1.Delay_DELAY_H
 // Reserved reports whether the lease waits only for its last tenure's at-least.
 func (s summary) Reserved() bool { return s.GetDelay() == leasedv1.Delay_DELAY_AT_LEAST }
 
-// Restricted reports whether something other than a holder may keep a caller from the lease.
+// Restricted reports whether something other than a holder may keep a caller from the lease, or end its tenure.
 func (s summary) Restricted() bool {
-	return s.GetDisabled() || len(s.GetBans()) > 0 || s.Status() == "delayed" || s.Handover() != nil
+	bounds := s.GetLease().GetBounds()
+	bounded := bounds.GetAtLeast() != nil || bounds.GetAtMost() != nil
+	return s.GetDisabled() || len(s.GetBans()) > 0 || s.Status() == "delayed" || s.Handover() != nil || bounded
 }
 
 // Handover is the request that the current holder make way, or nil.
