@@ -4,6 +4,7 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.leasedhq.leased.v1.ErrorReason;
 import com.leasedhq.leased.v1.Handover;
+import com.leasedhq.leased.v1.LeaseServiceGrpc;
 import com.leasedhq.leased.v1.RenewRequest;
 import com.leasedhq.leased.v1.TenureID;
 import java.time.Duration;
