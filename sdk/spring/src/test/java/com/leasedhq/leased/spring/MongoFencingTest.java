@@ -38,7 +38,10 @@ import org.springframework.boot.test.util.TestPropertyValues;
 import org.springframework.context.annotation.AnnotationConfigApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.dao.OptimisticLockingFailureException;
+import org.springframework.data.mongodb.core.BulkOperations.BulkMode;
 import org.springframework.data.mongodb.core.MongoTemplate;
+import org.springframework.data.mongodb.core.bulk.Bulk;
+import org.springframework.data.mongodb.core.bulk.BulkWriteOptions;
 import org.springframework.data.mongodb.core.query.Query;
 import org.springframework.data.mongodb.gridfs.GridFsTemplate;
 import org.springframework.transaction.PlatformTransactionManager;
@@ -120,6 +123,8 @@ class MongoFencingTest {
             () -> cached.insertOne(new Document()),
             () -> client.getDatabase(database).getCollection("ways").insertOne(new Document()),
             () -> template.executeCommand("{insert: 'ways', documents: [{}]}"),
+            () -> template.bulkOps(BulkMode.ORDERED, "ways").insert(new Document()).execute(),
+            () -> insertInTwoCollections("ways"),
             () -> teller.atomically(() -> template.insert(new Document(), "ways")),
             () -> accounts.save(new Account(DevService.uniqueName("way"))),
             () -> files.store(new ByteArrayInputStream(new byte[10]), "receipt"));
@@ -133,9 +138,19 @@ class MongoFencingTest {
     }
     writes.forEach(Runnable::run);
 
-    assertThat(cached.countDocuments()).isEqualTo(3 * 5);
+    assertThat(cached.countDocuments()).isEqualTo(3 * 7);
     assertThat(accounts.count()).isEqualTo(accountsBefore + 3);
     assertThat(files.find(new Query())).hasSize(3);
+  }
+
+  /** It is a call on the client, not on a collection. */
+  private static void insertInTwoCollections(String collection) {
+    Bulk bulk =
+        Bulk.builder()
+            .inCollection(collection, first -> first.insert(new Document()))
+            .inCollection(collection + "-too", second -> second.insert(new Document()))
+            .build();
+    template.bulkWrite(bulk, BulkWriteOptions.ordered());
   }
 
   @Test
@@ -185,6 +200,7 @@ class MongoFencingTest {
         () -> {
           accounts.save(new Account("undone"));
           template.insert(new Document(), "undone");
+          insertInTwoCollections("undone");
           assertThat(accounts.existsById("undone")).isTrue();
           throw new ArithmeticException();
         };
