@@ -3,7 +3,7 @@ package com.leasedhq.leased.spring;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.core.PriorityOrdered;
 
-/** Fences or refuses one kind of bean. It leaves alone a bean that it has passed before. */
+/** Readies one kind of bean for fencing, or refuses it. It leaves alone a bean that it has passed before. */
 interface FencingProcessor extends BeanPostProcessor, PriorityOrdered {
   /** First, so that it sees a bean before another wraps it, and before any other is given one. */
   @Override

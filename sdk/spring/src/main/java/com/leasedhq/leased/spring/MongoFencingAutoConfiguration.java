@@ -34,6 +34,11 @@ public final class MongoFencingAutoConfiguration {
   }
 
   @Bean
+  static LockBeforeTransaction leasedLockBeforeTransaction() {
+    return new LockBeforeTransaction();
+  }
+
+  @Bean
   MissedBeans leasedMissedBeans(ConfigurableBeanFactory beans, List<FencingProcessor> processors) {
     return new MissedBeans(beans, processors);
   }

@@ -16,6 +16,8 @@ import java.io.ByteArrayInputStream;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import net.javacrumbs.shedlock.spring.annotation.EnableSchedulerLock;
+import net.javacrumbs.shedlock.spring.annotation.SchedulerLock;
 import org.bson.BsonDocument;
 import org.bson.BsonReader;
 import org.bson.BsonWriter;
@@ -28,6 +30,7 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.function.Executable;
 import org.springframework.boot.autoconfigure.ImportAutoConfiguration;
 import org.springframework.boot.data.mongodb.autoconfigure.DataMongoAutoConfiguration;
 import org.springframework.boot.mongodb.autoconfigure.MongoAutoConfiguration;
@@ -46,6 +49,7 @@ import org.springframework.data.mongodb.core.query.Query;
 import org.springframework.data.mongodb.gridfs.GridFsTemplate;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionStatus;
+import org.springframework.transaction.annotation.Transactional;
 
 /** One application, as Spring Boot configures it, with and without a lease. */
 @SuppressWarnings("try") // A Held works through the thread, so a body need not name it.
@@ -58,10 +62,17 @@ class MongoFencingTest {
   @ImportAutoConfiguration({
     LeasedAutoConfiguration.class,
     MongoFencingAutoConfiguration.class,
+    ShedLockAutoConfiguration.class,
     MongoAutoConfiguration.class,
     DataMongoAutoConfiguration.class
   })
+  @EnableSchedulerLock(defaultLockAtMostFor = "1h")
   static class Application {
+    @Bean
+    LockedTeller lockedTeller() {
+      return new LockedTeller();
+    }
+
     @Bean
     MongoClientSettingsBuilderCustomizer codecs() {
       return settings ->
@@ -69,6 +80,14 @@ class MongoFencingTest {
               CodecRegistries.fromRegistries(
                   CodecRegistries.fromCodecs(new MoneyCodec()),
                   MongoClientSettings.getDefaultCodecRegistry()));
+    }
+  }
+
+  static class LockedTeller {
+    @SchedulerLock(name = "locked-teller")
+    @Transactional
+    public void atomically(Executable work) throws Throwable {
+      work.execute();
     }
   }
 
@@ -95,6 +114,7 @@ class MongoFencingTest {
     TestPropertyValues.of(
             "leased.endpoints=" + DevService.endpoint(),
             "leased.fencing=required",
+            "leased.ttl=1h",
             "spring.mongodb.uri=" + DevService.mongoUri(),
             "spring.mongodb.database=" + DevService.uniqueName("bank"),
             "spring.mongodb.representation.uuid=java-legacy")
@@ -222,6 +242,21 @@ class MongoFencingTest {
       assertStale(() -> transactions.commit(open));
     }
     assertThat(accounts.existsById("half")).isFalse();
+  }
+
+  @Test
+  void aTransactionalMethodWithShedLocksAnnotationCommitsUnderItsLease() throws Throwable {
+    LockedTeller locked = context.getBean(LockedTeller.class);
+    locked.atomically(() -> accounts.save(new Account("locked")));
+    Executable revoked =
+        () -> {
+          accounts.save(new Account("revoked"));
+          DevService.leasectl("revoke", "locked-teller", "--reason", "a test");
+        };
+    assertStale(() -> locked.atomically(revoked));
+
+    assertThat(accounts.existsById("locked")).isTrue();
+    assertThat(accounts.existsById("revoked")).isFalse();
   }
 
   @Test
