@@ -108,7 +108,11 @@ final class JobRunner {
     }
     if (stop.isPresent()) {
       return Optional.of(
-          stop.get() == Run.Stop.HANDOVER ? "asked to hand over" : "the application is stopping");
+          switch (stop.get()) {
+            case LOSS -> "an outer lease was lost";
+            case HANDOVER -> "asked to hand over";
+            case SHUTDOWN -> "the application is stopping";
+          });
     }
     if (Thread.currentThread().isInterrupted()) {
       return Optional.of("the thread was interrupted");

@@ -2,12 +2,16 @@ package com.leasedhq.leased.spring;
 
 import com.leasedhq.leased.Lease;
 import java.time.Duration;
+import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
 /**
  * One thread's work under one lease. From {@link RunningWork#begin} until {@link #finish}, the lease
  * is the thread's {@link CurrentLease}, and a loss, a handover or a shutdown interrupts the thread.
+ *
+ * <p>Nested runs share their thread's one interrupt flag. So a run counts as stopped if an outer one
+ * is, and gives the interrupt back to it as it closes.
  */
 final class Run implements AutoCloseable {
   /** Why work was told to stop. */
@@ -18,6 +22,7 @@ final class Run implements AutoCloseable {
   }
 
   private final Lease lease;
+  private final List<Run> outer;
   private final Thread thread = Thread.currentThread();
   private final CurrentLease.Binding binding;
   private final CompletableFuture<Void> closed = new CompletableFuture<>();
@@ -25,13 +30,15 @@ final class Run implements AutoCloseable {
   private Stop stop;
   private boolean finished;
 
-  private Run(Lease lease) {
+  private Run(Lease lease, List<Run> outer) {
     this.lease = lease;
+    this.outer = outer;
     this.binding = CurrentLease.bind(lease);
   }
 
-  static Run begin(Lease lease) {
-    Run run = new Run(lease);
+  /** @param outer the calling thread's other open runs */
+  static Run begin(Lease lease, List<Run> outer) {
+    Run run = new Run(lease, outer);
     lease.whenEnded().thenRun(() -> run.tellToStop(Stop.LOSS));
     lease.whenAskedToStop().thenRun(() -> run.tellToStop(Stop.HANDOVER));
     return run;
@@ -50,12 +57,27 @@ final class Run implements AutoCloseable {
     if (!finished) {
       finished = true;
       binding.close();
-      if (stop != null && thread == Thread.currentThread()) {
+      if (stop == null) {
+        stop = outerStop().orElse(null);
+      }
+      if (stop != null && isOnThisThread()) {
         // The interrupt was meant for this work, not for what the thread does next.
         Thread.interrupted();
       }
     }
     return Optional.ofNullable(stop);
+  }
+
+  private Optional<Stop> outerStop() {
+    return outer.stream().map(Run::unfinishedStop).flatMap(Optional::stream).findFirst();
+  }
+
+  private synchronized Optional<Stop> unfinishedStop() {
+    return finished ? Optional.empty() : Optional.ofNullable(stop);
+  }
+
+  boolean isOnThisThread() {
+    return thread == Thread.currentThread();
   }
 
   String leaseName() {
@@ -78,6 +100,9 @@ final class Run implements AutoCloseable {
       lease.close();
     } finally {
       closed.complete(null);
+      if (isOnThisThread() && outerStop().isPresent()) {
+        thread.interrupt();
+      }
     }
   }
 }

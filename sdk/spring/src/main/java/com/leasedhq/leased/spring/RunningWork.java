@@ -27,7 +27,7 @@ final class RunningWork implements SmartLifecycle {
    * releases the lease. During a shutdown, the run is told to stop at once.
    */
   synchronized Run begin(Lease lease) {
-    Run run = Run.begin(lease);
+    Run run = Run.begin(lease, runs.stream().filter(Run::isOnThisThread).toList());
     runs.add(run);
     run.whenClosed().thenRun(() -> forget(run));
     if (stopping) {

@@ -30,6 +30,7 @@ import org.springframework.boot.autoconfigure.AutoConfigurations;
 import org.springframework.boot.micrometer.metrics.autoconfigure.MetricsAutoConfiguration;
 import org.springframework.boot.test.context.runner.ApplicationContextRunner;
 import org.springframework.context.ApplicationContext;
+import org.springframework.context.support.DefaultLifecycleProcessor;
 import org.springframework.core.Ordered;
 import org.springframework.scheduling.annotation.Async;
 import org.springframework.scheduling.annotation.EnableAsync;
@@ -228,6 +229,75 @@ class LeasedTest {
   }
 
   @Test
+  void workThatOutlastsTheShutdownTimeoutKeepsItsLease() throws Exception {
+    DefaultLifecycleProcessor impatient = new DefaultLifecycleProcessor();
+    impatient.setTimeoutPerShutdownPhase(100);
+    CompletableFuture<Void> mayReturn = new CompletableFuture<>();
+    Body deaf =
+        () -> {
+          noteKey();
+          mayReturn.join();
+        };
+    List<CompletableFuture<Void>> calls = new CopyOnWriteArrayList<>();
+    try {
+      yearly()
+          .withBean("lifecycleProcessor", DefaultLifecycleProcessor.class, () -> impatient)
+          .withPropertyValues("leased.ttl=1h")
+          .run(
+              context -> {
+                Yearly job = context.getBean(Yearly.class);
+                calls.add(inBackground(() -> job.run(deaf)));
+                await().atMost(PATIENCE).until(() -> !keys.isEmpty());
+              });
+      assertThat(calls.get(0)).isNotDone();
+      assertThat(state().hasLease()).isTrue();
+    } finally {
+      mayReturn.complete(null);
+    }
+    calls.get(0).join();
+    assertThat(state().getJob().hasLastSuccess()).isFalse();
+  }
+
+  @Test
+  void aNestedJobLeavesTheOuterWorkItsInterrupt() throws Exception {
+    yearly()
+        .run(
+            context -> {
+              RunningWork running = context.getBean(RunningWork.class);
+              try (Run outer = running.begin(outerLease())) {
+                Body stopped =
+                    () -> {
+                      running.stop(() -> {});
+                      returnWhenInterrupted();
+                    };
+                context.getBean(Yearly.class).run(stopped);
+                assertThat(Thread.interrupted()).isTrue();
+                assertThat(outer.finish()).contains(Run.Stop.SHUTDOWN);
+              }
+            });
+  }
+
+  @Test
+  void aNestedJobThatTheOuterLossInterruptedIsNotCompleted() throws Exception {
+    yearly()
+        .run(
+            context -> {
+              Lease lost = outerLease();
+              try (Run outer = context.getBean(RunningWork.class).begin(lost)) {
+                Body swallowing =
+                    () -> {
+                      inBackground(lost::close);
+                      returnWhenInterrupted();
+                      Thread.interrupted();
+                    };
+                context.getBean(Yearly.class).run(swallowing);
+                assertThat(outer.finish()).contains(Run.Stop.LOSS);
+              }
+            });
+    assertIncomplete(OutcomeKind.OUTCOME_KIND_STOPPED, "an outer lease was lost");
+  }
+
+  @Test
   void twoSchedulersShareTheSlotsOfARate() {
     ApplicationContextRunner host = timed(this::noteKey, new AtomicInteger());
     host.run(
@@ -288,6 +358,10 @@ class LeasedTest {
     return application()
         .withUserConfiguration(Scheduler.class)
         .withBean(Timed.class, () -> new Timed(work, ticks));
+  }
+
+  private Lease outerLease() throws InterruptedException {
+    return client.acquire(DevService.uniqueName("outer"), LeaseOptions.defaults());
   }
 
   private void noteKey() {
