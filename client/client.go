@@ -41,6 +41,8 @@ type Client struct {
 	mutex  sync.Mutex
 	closed bool
 	leases map[*Lease]struct{}
+	// bundles has the same leases, by their TTL.
+	bundles map[time.Duration][]*bundle
 	// releasing has the leases whose release goes on in the background.
 	releasing map[*Lease]struct{}
 	// background counts renewals, hand-backs and late releases; enter adds to it.
@@ -109,6 +111,7 @@ func New(addresses []string, options ...Option) (*Client, error) {
 		retryFor:  settings.retryFor,
 		logger:    cmp.Or(settings.logger, slog.Default()),
 		leases:    map[*Lease]struct{}{},
+		bundles:   map[time.Duration][]*bundle{},
 		releasing: map[*Lease]struct{}{},
 	}
 	if err := c.telemetry.start(settings.providers); err != nil {
@@ -165,6 +168,7 @@ func (c *Client) remember(lease *Lease) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.leases[lease] = struct{}{}
+	c.bundleLocked(lease)
 	return !c.closed
 }
 
@@ -172,6 +176,7 @@ func (c *Client) forget(lease *Lease) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	delete(c.leases, lease)
+	lease.bundle.removeLocked(lease)
 }
 
 // call describes a request that does not wait.

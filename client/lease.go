@@ -32,6 +32,7 @@ type Lease struct {
 	granted    time.Time
 	ctx        context.Context
 	cancel     context.CancelCauseFunc
+	bundle     *bundle
 
 	// handover is closed, under the mutex, once a grant has asked the holder to stop.
 	handover chan struct{}
@@ -127,6 +128,7 @@ func (l *Lease) checkProgress() {
 	idle := time.Since(l.granted) - time.Duration(l.progress.Load())
 	if idle >= l.settings.watchdog {
 		l.endLocked(fmt.Errorf("%w for %v", ErrStalled, l.settings.watchdog))
+		l.bundle.hurry()
 		return
 	}
 	l.watchdog.Reset(l.settings.watchdog - idle)
@@ -173,6 +175,9 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 	}
 	request := &leasedv1.ReleaseRequest{Name: l.name, Generation: l.generation, CompleteJob: complete, Outcome: l.outcome.Load()}
 	maybeApplied, err := l.client.sendRelease(ctx, request)
+	if err != nil {
+		l.bundle.hurry()
+	}
 	if complete && maybeApplied {
 		return unknownOutcome(err)
 	}

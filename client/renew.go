@@ -16,29 +16,39 @@ func (l *Lease) renew() {
 	}
 	defer l.client.background.Done()
 
-	l.mutex.Lock()
-	if l.renewing || l.causeLocked() != nil {
-		l.mutex.Unlock()
+	request, values, begun := l.beginRenewal()
+	if !begun {
 		return
 	}
-	l.renewing = true
-	// Every renewal repeats the value, which repairs the damage if a delayed copy
-	// of an older one arrives.
-	request := &leasedv1.RenewRequest{Name: l.name, Generation: l.generation, Value: l.value}
-	values := l.valuesSet
-	l.mutex.Unlock()
-
 	call := renewalCall(l.name, l.settings.ttl)
 	if l.settings.overtime > 0 {
 		call.Timeout = min(call.Timeout, overtimeTurn)
 	}
-	call.OnUnreachable = func(err error) {
-		l.mutex.Lock()
-		defer l.mutex.Unlock()
-		l.renewalFailure = unavailable(err)
-	}
+	call.OnUnreachable = l.noteUnreachable
 	renewal, err := l.renewAll(l.ctx, call, request)
 	l.renewed(renewal, values, err)
+}
+
+// beginRenewal fails if another renewal is running or the lease has ended. Otherwise
+// the caller must pass the result, and values, to renewed.
+func (l *Lease) beginRenewal() (request *leasedv1.RenewRequest, values int, begun bool) {
+	request = &leasedv1.RenewRequest{Name: l.name, Generation: l.generation}
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.renewing || l.causeLocked() != nil {
+		return request, 0, false
+	}
+	l.renewing = true
+	// Every renewal repeats the value, which repairs the damage if a delayed copy
+	// of an older one arrives.
+	request.Value = l.value
+	return request, l.valuesSet, true
+}
+
+func (l *Lease) noteUnreachable(err error) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.renewalFailure = unavailable(err)
 }
 
 func (l *Lease) renewed(renewal grant, values int, err error) {
@@ -50,6 +60,8 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 		// A reply that comes after the deadline revives nothing.
 	case errors.Is(err, ErrLost):
 		l.endLocked(err)
+	case errors.Is(err, errNotCovered):
+		l.scheduleRenewalLocked()
 	case err != nil:
 		// A refusal such as a withdrawn permission leaves the tenure standing, and
 		// may be mended before the deadline.
@@ -60,16 +72,24 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 		l.valuesStored = values
 		l.grant = renewal
 		l.expiry.Reset(time.Until(l.endsAtLocked()))
-		if l.valuesStored == l.valuesSet {
-			l.renewal.Reset(renewal.untilRenewal())
+		if renewal.bundled && l.valuesStored == l.valuesSet {
+			l.renewal.Stop()
 		} else {
-			l.renewal.Reset(0)
+			l.scheduleRenewalLocked()
 		}
 		if l.moved != nil {
 			close(l.moved)
 			l.moved = nil
 		}
 		l.noteHandoverLocked()
+	}
+}
+
+func (l *Lease) scheduleRenewalLocked() {
+	if l.valuesStored == l.valuesSet {
+		l.renewal.Reset(l.grant.untilRenewal())
+	} else {
+		l.renewal.Reset(0)
 	}
 }
 

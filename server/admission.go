@@ -98,7 +98,10 @@ func (a *admission) receive(ctx context.Context, request proto.Message, decode f
 // take leaves out lease commands and reads, which are small unless they are invalid.
 func (a *admission) take(ctx context.Context, size int) (err error) {
 	writes := a.method == leasedv1.LeaseService_FencedWrite_FullMethodName || a.method == leasedv1.LeaseService_JointWrite_FullMethodName
-	if writes || size > budget.SmallBytes {
+	switch {
+	case a.method == leasedv1.LeaseService_RenewBundle_FullMethodName:
+		a.release, err = a.budget.TakeBundle(ctx, size)
+	case writes || size > budget.SmallBytes:
 		a.release, err = a.budget.TakeMessage(ctx, size)
 	}
 	return err

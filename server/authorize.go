@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -35,6 +36,7 @@ func needOf(method string) (needed need, listed bool) {
 		leasedv1.LeaseService_AcquireBounded_FullMethodName,
 		leasedv1.LeaseService_Extend_FullMethodName,
 		leasedv1.LeaseService_Renew_FullMethodName,
+		leasedv1.LeaseService_RenewBundle_FullMethodName,
 		leasedv1.LeaseService_Release_FullMethodName:
 		return need{permission: access.Hold}, true
 	case leasedv1.LeaseService_FencedWrite_FullMethodName,
@@ -131,11 +133,13 @@ func authorize(ctx context.Context, method string, request any) error {
 	if wrapper, ok := request.(acquiring); ok {
 		request = wrapper.GetAcquire()
 	}
-	switch joint := request.(type) {
+	switch several := request.(type) {
+	case *leasedv1.RenewBundleRequest:
+		return authorizeAny(caller, needed.permission, several.GetTenures())
 	case *leasedv1.JointWriteRequest:
-		return authorizeJoint(caller, needed.permission, joint.GetWrite().GetName(), joint.GetAlso())
+		return authorizeJoint(caller, needed.permission, several.GetWrite().GetName(), several.GetAlso())
 	case *leasedv1.JointURIRequest:
-		return authorizeJoint(caller, needed.permission, joint.GetUri().GetName(), joint.GetAlso())
+		return authorizeJoint(caller, needed.permission, several.GetUri().GetName(), several.GetAlso())
 	}
 	var name string
 	if request, ok := request.(named); ok {
@@ -160,6 +164,15 @@ func authorizeJoint(caller access.Caller, permission access.Permission, name str
 		}
 	}
 	return nil
+}
+
+// authorizeAny passes a bundle with any tenure that is allowed. Its handler leaves out the rest.
+func authorizeAny(caller access.Caller, permission access.Permission, tenures []*leasedv1.RenewRequest) error {
+	allowed := func(tenure *leasedv1.RenewRequest) bool { return caller.May(permission, tenure.GetName()) }
+	if len(tenures) == 0 || slices.ContainsFunc(tenures, allowed) {
+		return nil
+	}
+	return authorizeName(caller, permission, tenures[0].GetName())
 }
 
 func authorizeName(caller access.Caller, permission access.Permission, name string) error {

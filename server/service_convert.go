@@ -72,13 +72,15 @@ func releaseOutcome(outcome *lease.Outcome) leasedv1.ReleaseOutcome {
 	}
 }
 
-func stateMessage(state *lease.State) *leasedv1.LeaseState {
+func (s *service) stateMessage(state *lease.State) *leasedv1.LeaseState {
 	message := &leasedv1.LeaseState{
 		Name: state.Name, Disabled: state.Disabled, DisabledReason: state.DisabledReason, Previous: pastMessage(state.Name, &state.Tenure),
 		Seats: state.Seats,
 	}
 	if state.Phase == lease.Held {
-		message.Lease = leaseMessage(state.Name, &state.Tenure)
+		tenure := state.Tenure
+		tenure.RenewedAt = s.leases.RenewedAt(state)
+		message.Lease = leaseMessage(state.Name, &tenure)
 	}
 	for _, waiter := range state.Queue {
 		if waiter.Present() {
@@ -89,8 +91,8 @@ func stateMessage(state *lease.State) *leasedv1.LeaseState {
 }
 
 // timedStateMessage adds what holds only at this moment, and so has no place in an event.
-func timedStateMessage(state *lease.State, timeLeft time.Duration) *leasedv1.LeaseState {
-	message := stateMessage(state)
+func (s *service) timedStateMessage(state *lease.State, timeLeft time.Duration) *leasedv1.LeaseState {
+	message := s.stateMessage(state)
 	if state.Phase != lease.Free {
 		message.TimeLeft = durationpb.New(timeLeft)
 	}

@@ -34,7 +34,7 @@ func (s *service) Handover(ctx context.Context, request *leasedv1.HandoverReques
 	if err != nil {
 		return nil, err
 	}
-	return &leasedv1.HandoverResponse{State: timedStateMessage(outcome.State, outcome.TimeLeft)}, nil
+	return &leasedv1.HandoverResponse{State: s.timedStateMessage(outcome.State, outcome.TimeLeft)}, nil
 }
 
 func handoverMessage(request *lease.StopRequest) *leasedv1.Handover {

@@ -37,8 +37,8 @@ func (s *service) stateAfter(ctx context.Context, name string, command lease.Com
 	if err != nil {
 		return nil, err
 	}
-	message := timedStateMessage(outcome.State, outcome.TimeLeft)
-	message.SeatStates = seatMessages(outcome.Seats)
+	message := s.timedStateMessage(outcome.State, outcome.TimeLeft)
+	message.SeatStates = s.seatMessages(outcome.Seats)
 	return message, nil
 }
 
@@ -92,7 +92,7 @@ func (s *service) list(ctx context.Context, request listRequest, scan store.Scan
 			// The token holds a name, so it must be one that the caller has seen.
 			return states, wire.Seal(wire.ListPage, []byte(states[count-1].GetName())), nil
 		}
-		message := timedStateMessage(&state, s.leases.TimeLeft(&state))
+		message := s.timedStateMessage(&state, s.leases.TimeLeft(&state))
 		states = append(states, message)
 		bytes += proto.Size(message)
 	}
@@ -130,7 +130,7 @@ func (s *service) Watch(request *leasedv1.WatchRequest, stream grpc.ServerStream
 			if !caller.May(access.Read, message.State.Name) {
 				return nil
 			}
-			response.State = stateMessage(message.State)
+			response.State = s.stateMessage(message.State)
 		}
 		return stream.Send(response)
 	})

@@ -39,11 +39,11 @@ func checkSeatRequest(request *leasedv1.AcquireSeatRequest) error {
 }
 
 // seatMessages leave the values out, since 1,000 of them would not fit in a reply.
-func seatMessages(seats []lease.SeatState) []*leasedv1.LeaseState {
+func (s *service) seatMessages(seats []lease.SeatState) []*leasedv1.LeaseState {
 	var messages []*leasedv1.LeaseState
 	for _, seat := range seats {
 		seat.State.Tenure.Value = ""
-		messages = append(messages, timedStateMessage(seat.State, seat.TimeLeft))
+		messages = append(messages, s.timedStateMessage(seat.State, seat.TimeLeft))
 	}
 	return messages
 }

@@ -28,7 +28,7 @@ const (
 	Revised NoticeKind = iota
 	// Renewed sets the State's Name, Renewals and perhaps Tenure.RenewedAt.
 	Renewed
-	// Purged sets the State's Name.
+	// Purged sets the State's Name. It is also the end of a bundle.
 	Purged
 	// OwnHeartbeat sets Lag.
 	OwnHeartbeat

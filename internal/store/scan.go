@@ -1,8 +1,12 @@
 package store
 
-import "strings"
+import (
+	"strings"
 
-// Selection is one name, or a byte prefix.
+	"github.com/leasedhq/leased/internal/core/lease"
+)
+
+// Selection is one name, or a byte prefix. Only the prefix lease.BundleMark selects bundles.
 type Selection struct {
 	Name, Prefix string
 }
@@ -12,7 +16,7 @@ func (s Selection) Matches(name string) bool {
 	if s.Name != "" {
 		return name == s.Name
 	}
-	return strings.HasPrefix(name, s.Prefix)
+	return strings.HasPrefix(name, s.Prefix) && lease.IsBundle(name) == lease.IsBundle(s.Prefix)
 }
 
 // Scan says which leases to read.

@@ -37,6 +37,8 @@ const (
 	MaxSeats = 1000
 	// MaxJointLeases counts the main lease too.
 	MaxJointLeases = 16
+	// MaxBundle is the most tenures in one RenewBundle.
+	MaxBundle = 1000
 
 	DefaultPageSize = 100
 	MaxPageSize     = 1000

@@ -885,6 +885,222 @@ func (x *RenewResponse) GetLease() *Lease {
 	return nil
 }
 
+// RenewBundleRequest lists every tenure that its caller still claims.
+type RenewBundleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the last response, or empty at first. If it has lapsed, a new one is made.
+	Bundle string `protobuf:"bytes,1,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	// Required. A tenure with another TTL, or with bounds, is renewed by itself each time.
+	Ttl *durationpb.Duration `protobuf:"bytes,2,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// From 1 to 1,000. Errors name their fields as in tenures[2].name.
+	Tenures       []*RenewRequest `protobuf:"bytes,3,rep,name=tenures,proto3" json:"tenures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewBundleRequest) Reset() {
+	*x = RenewBundleRequest{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewBundleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewBundleRequest) ProtoMessage() {}
+
+func (x *RenewBundleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewBundleRequest.ProtoReflect.Descriptor instead.
+func (*RenewBundleRequest) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RenewBundleRequest) GetBundle() string {
+	if x != nil {
+		return x.Bundle
+	}
+	return ""
+}
+
+func (x *RenewBundleRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *RenewBundleRequest) GetTenures() []*RenewRequest {
+	if x != nil {
+		return x.Tenures
+	}
+	return nil
+}
+
+// RenewBundleResponse says that each tenure has been renewed, unless ended or unrenewed has it.
+type RenewBundleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For the next request.
+	Bundle string `protobuf:"bytes,1,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	// As in Lease, counted from the sending of this request.
+	RenewAfter *durationpb.Duration `protobuf:"bytes,2,opt,name=renew_after,json=renewAfter,proto3" json:"renew_after,omitempty"`
+	ValidFor   *durationpb.Duration `protobuf:"bytes,3,opt,name=valid_for,json=validFor,proto3" json:"valid_for,omitempty"`
+	// The renewed tenures of which there is more to know: they have a handover, bounds or another TTL.
+	Leases []*Lease `protobuf:"bytes,4,rep,name=leases,proto3" json:"leases,omitempty"`
+	// The tenures that are not current. No write of theirs can commit any more.
+	Ended []*EndedTenure `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
+	// The tenures that may be current, but whose deadline has not moved: the caller may not hold
+	// them, or their renewal has not committed yet. Renew gives the cause.
+	Unrenewed     []*TenureID `protobuf:"bytes,6,rep,name=unrenewed,proto3" json:"unrenewed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewBundleResponse) Reset() {
+	*x = RenewBundleResponse{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewBundleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewBundleResponse) ProtoMessage() {}
+
+func (x *RenewBundleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewBundleResponse.ProtoReflect.Descriptor instead.
+func (*RenewBundleResponse) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RenewBundleResponse) GetBundle() string {
+	if x != nil {
+		return x.Bundle
+	}
+	return ""
+}
+
+func (x *RenewBundleResponse) GetRenewAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RenewAfter
+	}
+	return nil
+}
+
+func (x *RenewBundleResponse) GetValidFor() *durationpb.Duration {
+	if x != nil {
+		return x.ValidFor
+	}
+	return nil
+}
+
+func (x *RenewBundleResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+func (x *RenewBundleResponse) GetEnded() []*EndedTenure {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *RenewBundleResponse) GetUnrenewed() []*TenureID {
+	if x != nil {
+		return x.Unrenewed
+	}
+	return nil
+}
+
+// EndedTenure is a tenure that is not current.
+type EndedTenure struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Generation    int64                  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	EndReason     EndReason              `protobuf:"varint,3,opt,name=end_reason,json=endReason,proto3,enum=leased.v1.EndReason" json:"end_reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndedTenure) Reset() {
+	*x = EndedTenure{}
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndedTenure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndedTenure) ProtoMessage() {}
+
+func (x *EndedTenure) ProtoReflect() protoreflect.Message {
+	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndedTenure.ProtoReflect.Descriptor instead.
+func (*EndedTenure) Descriptor() ([]byte, []int) {
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *EndedTenure) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EndedTenure) GetGeneration() int64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *EndedTenure) GetEndReason() EndReason {
+	if x != nil {
+		return x.EndReason
+	}
+	return EndReason_END_REASON_UNSPECIFIED
+}
+
 // ReleaseRequest names the tenure to end.
 type ReleaseRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -904,7 +1120,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1132,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[12]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1145,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{12}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReleaseRequest) GetName() string {
@@ -972,7 +1188,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1200,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[13]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1213,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{13}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReleaseResponse) GetOutcome() ReleaseOutcome {
@@ -1028,7 +1244,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1256,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[14]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1269,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{14}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchRequest) GetName() string {
@@ -1092,7 +1308,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1320,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[15]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1333,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{15}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchResponse) GetType() EventType {
@@ -1161,7 +1377,7 @@ type FencedWriteRequest struct {
 
 func (x *FencedWriteRequest) Reset() {
 	*x = FencedWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1389,7 @@ func (x *FencedWriteRequest) String() string {
 func (*FencedWriteRequest) ProtoMessage() {}
 
 func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[16]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1402,7 @@ func (x *FencedWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteRequest.ProtoReflect.Descriptor instead.
 func (*FencedWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{16}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FencedWriteRequest) GetName() string {
@@ -1235,7 +1451,7 @@ type FencedWriteResponse struct {
 
 func (x *FencedWriteResponse) Reset() {
 	*x = FencedWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1463,7 @@ func (x *FencedWriteResponse) String() string {
 func (*FencedWriteResponse) ProtoMessage() {}
 
 func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[17]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1476,7 @@ func (x *FencedWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedWriteResponse.ProtoReflect.Descriptor instead.
 func (*FencedWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{17}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FencedWriteResponse) GetResults() []*OperationResult {
@@ -1281,7 +1497,7 @@ type TenureID struct {
 
 func (x *TenureID) Reset() {
 	*x = TenureID{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1509,7 @@ func (x *TenureID) String() string {
 func (*TenureID) ProtoMessage() {}
 
 func (x *TenureID) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[18]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1522,7 @@ func (x *TenureID) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TenureID.ProtoReflect.Descriptor instead.
 func (*TenureID) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{18}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TenureID) GetName() string {
@@ -1336,7 +1552,7 @@ type JointWriteRequest struct {
 
 func (x *JointWriteRequest) Reset() {
 	*x = JointWriteRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1564,7 @@ func (x *JointWriteRequest) String() string {
 func (*JointWriteRequest) ProtoMessage() {}
 
 func (x *JointWriteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[19]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1577,7 @@ func (x *JointWriteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointWriteRequest.ProtoReflect.Descriptor instead.
 func (*JointWriteRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{19}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *JointWriteRequest) GetWrite() *FencedWriteRequest {
@@ -1389,7 +1605,7 @@ type JointWriteResponse struct {
 
 func (x *JointWriteResponse) Reset() {
 	*x = JointWriteResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1617,7 @@ func (x *JointWriteResponse) String() string {
 func (*JointWriteResponse) ProtoMessage() {}
 
 func (x *JointWriteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[20]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1630,7 @@ func (x *JointWriteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointWriteResponse.ProtoReflect.Descriptor instead.
 func (*JointWriteResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{20}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JointWriteResponse) GetResults() []*OperationResult {
@@ -1437,7 +1653,7 @@ type JointURIRequest struct {
 
 func (x *JointURIRequest) Reset() {
 	*x = JointURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1449,7 +1665,7 @@ func (x *JointURIRequest) String() string {
 func (*JointURIRequest) ProtoMessage() {}
 
 func (x *JointURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[21]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1462,7 +1678,7 @@ func (x *JointURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointURIRequest.ProtoReflect.Descriptor instead.
 func (*JointURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{21}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *JointURIRequest) GetUri() *FencedURIRequest {
@@ -1489,7 +1705,7 @@ type JointURIResponse struct {
 
 func (x *JointURIResponse) Reset() {
 	*x = JointURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1717,7 @@ func (x *JointURIResponse) String() string {
 func (*JointURIResponse) ProtoMessage() {}
 
 func (x *JointURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[22]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1730,7 @@ func (x *JointURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JointURIResponse.ProtoReflect.Descriptor instead.
 func (*JointURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{22}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *JointURIResponse) GetUri() string {
@@ -1537,7 +1753,7 @@ type FencedURIRequest struct {
 
 func (x *FencedURIRequest) Reset() {
 	*x = FencedURIRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1765,7 @@ func (x *FencedURIRequest) String() string {
 func (*FencedURIRequest) ProtoMessage() {}
 
 func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[23]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1778,7 @@ func (x *FencedURIRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIRequest.ProtoReflect.Descriptor instead.
 func (*FencedURIRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{23}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FencedURIRequest) GetName() string {
@@ -1598,7 +1814,7 @@ type FencedURIResponse struct {
 
 func (x *FencedURIResponse) Reset() {
 	*x = FencedURIResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1826,7 @@ func (x *FencedURIResponse) String() string {
 func (*FencedURIResponse) ProtoMessage() {}
 
 func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[24]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1839,7 @@ func (x *FencedURIResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FencedURIResponse.ProtoReflect.Descriptor instead.
 func (*FencedURIResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{24}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FencedURIResponse) GetUri() string {
@@ -1644,7 +1860,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1872,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[25]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1885,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{25}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CheckRequest) GetName() string {
@@ -1698,7 +1914,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1926,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[26]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1939,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{26}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CheckResponse) GetCurrent() bool {
@@ -1750,7 +1966,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1978,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[27]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1991,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{27}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetRequest) GetName() string {
@@ -1795,7 +2011,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +2023,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[28]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2036,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{28}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetResponse) GetState() *LeaseState {
@@ -1847,7 +2063,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +2075,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[29]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +2088,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{29}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListRequest) GetPrefix() string {
@@ -1916,7 +2132,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2144,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[30]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2157,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{30}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListResponse) GetStates() []*LeaseState {
@@ -1970,7 +2186,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2198,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[31]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2211,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{31}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListJobsRequest) GetPrefix() string {
@@ -2032,7 +2248,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2260,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[32]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2273,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{32}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListJobsResponse) GetStates() []*LeaseState {
@@ -2088,7 +2304,7 @@ type HistoryRequest struct {
 
 func (x *HistoryRequest) Reset() {
 	*x = HistoryRequest{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2100,7 +2316,7 @@ func (x *HistoryRequest) String() string {
 func (*HistoryRequest) ProtoMessage() {}
 
 func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[33]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2113,7 +2329,7 @@ func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
 func (*HistoryRequest) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{33}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *HistoryRequest) GetName() string {
@@ -2154,7 +2370,7 @@ type HistoryResponse struct {
 
 func (x *HistoryResponse) Reset() {
 	*x = HistoryResponse{}
-	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2382,7 @@ func (x *HistoryResponse) String() string {
 func (*HistoryResponse) ProtoMessage() {}
 
 func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_leased_v1_lease_service_proto_msgTypes[34]
+	mi := &file_leased_v1_lease_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2395,7 @@ func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
 func (*HistoryResponse) Descriptor() ([]byte, []int) {
-	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{34}
+	return file_leased_v1_lease_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *HistoryResponse) GetTenures() []*PastTenure {
@@ -2257,7 +2473,26 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\tH\x00R\x05value\x88\x01\x01B\b\n" +
 	"\x06_value\"7\n" +
 	"\rRenewResponse\x12&\n" +
-	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"\x95\x01\n" +
+	"\x05lease\x18\x01 \x01(\v2\x10.leased.v1.LeaseR\x05lease\"\x8c\x01\n" +
+	"\x12RenewBundleRequest\x12\x16\n" +
+	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x12+\n" +
+	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x121\n" +
+	"\atenures\x18\x03 \x03(\v2\x17.leased.v1.RenewRequestR\atenures\"\xac\x02\n" +
+	"\x13RenewBundleResponse\x12\x16\n" +
+	"\x06bundle\x18\x01 \x01(\tR\x06bundle\x12:\n" +
+	"\vrenew_after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"renewAfter\x126\n" +
+	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\x12(\n" +
+	"\x06leases\x18\x04 \x03(\v2\x10.leased.v1.LeaseR\x06leases\x12,\n" +
+	"\x05ended\x18\x05 \x03(\v2\x16.leased.v1.EndedTenureR\x05ended\x121\n" +
+	"\tunrenewed\x18\x06 \x03(\v2\x13.leased.v1.TenureIDR\tunrenewed\"v\n" +
+	"\vEndedTenure\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x03R\n" +
+	"generation\x123\n" +
+	"\n" +
+	"end_reason\x18\x03 \x01(\x0e2\x14.leased.v1.EndReasonR\tendReason\"\x95\x01\n" +
 	"\x0eReleaseRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
 	"\n" +
@@ -2371,14 +2606,15 @@ const file_leased_v1_lease_service_proto_rawDesc = "" +
 	"\x12EVENT_TYPE_ENABLED\x10\b\x12\x18\n" +
 	"\x14EVENT_TYPE_HEARTBEAT\x10\t\x12\x17\n" +
 	"\x13EVENT_TYPE_REPORTED\x10\n" +
-	"2\x96\t\n" +
+	"2\xe4\t\n" +
 	"\fLeaseService\x12@\n" +
 	"\aAcquire\x12\x19.leased.v1.AcquireRequest\x1a\x1a.leased.v1.AcquireResponse\x12L\n" +
 	"\vAcquireSlot\x12\x1d.leased.v1.AcquireSlotRequest\x1a\x1e.leased.v1.AcquireSlotResponse\x12L\n" +
 	"\vAcquireSeat\x12\x1d.leased.v1.AcquireSeatRequest\x1a\x1e.leased.v1.AcquireSeatResponse\x12U\n" +
 	"\x0eAcquireBounded\x12 .leased.v1.AcquireBoundedRequest\x1a!.leased.v1.AcquireBoundedResponse\x12=\n" +
 	"\x06Extend\x12\x18.leased.v1.ExtendRequest\x1a\x19.leased.v1.ExtendResponse\x12:\n" +
-	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12@\n" +
+	"\x05Renew\x12\x17.leased.v1.RenewRequest\x1a\x18.leased.v1.RenewResponse\x12L\n" +
+	"\vRenewBundle\x12\x1d.leased.v1.RenewBundleRequest\x1a\x1e.leased.v1.RenewBundleResponse\x12@\n" +
 	"\aRelease\x12\x19.leased.v1.ReleaseRequest\x1a\x1a.leased.v1.ReleaseResponse\x12<\n" +
 	"\x05Watch\x12\x17.leased.v1.WatchRequest\x1a\x18.leased.v1.WatchResponse0\x01\x12L\n" +
 	"\vFencedWrite\x12\x1d.leased.v1.FencedWriteRequest\x1a\x1e.leased.v1.FencedWriteResponse\x12I\n" +
@@ -2406,7 +2642,7 @@ func file_leased_v1_lease_service_proto_rawDescGZIP() []byte {
 }
 
 var file_leased_v1_lease_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_leased_v1_lease_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_leased_v1_lease_service_proto_goTypes = []any{
 	(ReleaseOutcome)(0),            // 0: leased.v1.ReleaseOutcome
 	(EventType)(0),                 // 1: leased.v1.EventType
@@ -2422,115 +2658,128 @@ var file_leased_v1_lease_service_proto_goTypes = []any{
 	(*ExtendResponse)(nil),         // 11: leased.v1.ExtendResponse
 	(*RenewRequest)(nil),           // 12: leased.v1.RenewRequest
 	(*RenewResponse)(nil),          // 13: leased.v1.RenewResponse
-	(*ReleaseRequest)(nil),         // 14: leased.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),        // 15: leased.v1.ReleaseResponse
-	(*WatchRequest)(nil),           // 16: leased.v1.WatchRequest
-	(*WatchResponse)(nil),          // 17: leased.v1.WatchResponse
-	(*FencedWriteRequest)(nil),     // 18: leased.v1.FencedWriteRequest
-	(*FencedWriteResponse)(nil),    // 19: leased.v1.FencedWriteResponse
-	(*TenureID)(nil),               // 20: leased.v1.TenureID
-	(*JointWriteRequest)(nil),      // 21: leased.v1.JointWriteRequest
-	(*JointWriteResponse)(nil),     // 22: leased.v1.JointWriteResponse
-	(*JointURIRequest)(nil),        // 23: leased.v1.JointURIRequest
-	(*JointURIResponse)(nil),       // 24: leased.v1.JointURIResponse
-	(*FencedURIRequest)(nil),       // 25: leased.v1.FencedURIRequest
-	(*FencedURIResponse)(nil),      // 26: leased.v1.FencedURIResponse
-	(*CheckRequest)(nil),           // 27: leased.v1.CheckRequest
-	(*CheckResponse)(nil),          // 28: leased.v1.CheckResponse
-	(*GetRequest)(nil),             // 29: leased.v1.GetRequest
-	(*GetResponse)(nil),            // 30: leased.v1.GetResponse
-	(*ListRequest)(nil),            // 31: leased.v1.ListRequest
-	(*ListResponse)(nil),           // 32: leased.v1.ListResponse
-	(*ListJobsRequest)(nil),        // 33: leased.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),       // 34: leased.v1.ListJobsResponse
-	(*HistoryRequest)(nil),         // 35: leased.v1.HistoryRequest
-	(*HistoryResponse)(nil),        // 36: leased.v1.HistoryResponse
-	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
-	(*Slot)(nil),                   // 38: leased.v1.Slot
-	(*Lease)(nil),                  // 39: leased.v1.Lease
-	(*Outcome)(nil),                // 40: leased.v1.Outcome
-	(EndReason)(0),                 // 41: leased.v1.EndReason
-	(*LeaseState)(nil),             // 42: leased.v1.LeaseState
-	(*Operation)(nil),              // 43: leased.v1.Operation
-	(*OperationResult)(nil),        // 44: leased.v1.OperationResult
-	(*PastTenure)(nil),             // 45: leased.v1.PastTenure
-	(*Action)(nil),                 // 46: leased.v1.Action
+	(*RenewBundleRequest)(nil),     // 14: leased.v1.RenewBundleRequest
+	(*RenewBundleResponse)(nil),    // 15: leased.v1.RenewBundleResponse
+	(*EndedTenure)(nil),            // 16: leased.v1.EndedTenure
+	(*ReleaseRequest)(nil),         // 17: leased.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),        // 18: leased.v1.ReleaseResponse
+	(*WatchRequest)(nil),           // 19: leased.v1.WatchRequest
+	(*WatchResponse)(nil),          // 20: leased.v1.WatchResponse
+	(*FencedWriteRequest)(nil),     // 21: leased.v1.FencedWriteRequest
+	(*FencedWriteResponse)(nil),    // 22: leased.v1.FencedWriteResponse
+	(*TenureID)(nil),               // 23: leased.v1.TenureID
+	(*JointWriteRequest)(nil),      // 24: leased.v1.JointWriteRequest
+	(*JointWriteResponse)(nil),     // 25: leased.v1.JointWriteResponse
+	(*JointURIRequest)(nil),        // 26: leased.v1.JointURIRequest
+	(*JointURIResponse)(nil),       // 27: leased.v1.JointURIResponse
+	(*FencedURIRequest)(nil),       // 28: leased.v1.FencedURIRequest
+	(*FencedURIResponse)(nil),      // 29: leased.v1.FencedURIResponse
+	(*CheckRequest)(nil),           // 30: leased.v1.CheckRequest
+	(*CheckResponse)(nil),          // 31: leased.v1.CheckResponse
+	(*GetRequest)(nil),             // 32: leased.v1.GetRequest
+	(*GetResponse)(nil),            // 33: leased.v1.GetResponse
+	(*ListRequest)(nil),            // 34: leased.v1.ListRequest
+	(*ListResponse)(nil),           // 35: leased.v1.ListResponse
+	(*ListJobsRequest)(nil),        // 36: leased.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 37: leased.v1.ListJobsResponse
+	(*HistoryRequest)(nil),         // 38: leased.v1.HistoryRequest
+	(*HistoryResponse)(nil),        // 39: leased.v1.HistoryResponse
+	(*durationpb.Duration)(nil),    // 40: google.protobuf.Duration
+	(*Slot)(nil),                   // 41: leased.v1.Slot
+	(*Lease)(nil),                  // 42: leased.v1.Lease
+	(EndReason)(0),                 // 43: leased.v1.EndReason
+	(*Outcome)(nil),                // 44: leased.v1.Outcome
+	(*LeaseState)(nil),             // 45: leased.v1.LeaseState
+	(*Operation)(nil),              // 46: leased.v1.Operation
+	(*OperationResult)(nil),        // 47: leased.v1.OperationResult
+	(*PastTenure)(nil),             // 48: leased.v1.PastTenure
+	(*Action)(nil),                 // 49: leased.v1.Action
 }
 var file_leased_v1_lease_service_proto_depIdxs = []int32{
-	37, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
-	37, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
-	37, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
-	38, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
-	39, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
+	40, // 0: leased.v1.AcquireRequest.ttl:type_name -> google.protobuf.Duration
+	40, // 1: leased.v1.AcquireRequest.wait:type_name -> google.protobuf.Duration
+	40, // 2: leased.v1.AcquireRequest.lock_delay:type_name -> google.protobuf.Duration
+	41, // 3: leased.v1.AcquireRequest.slot:type_name -> leased.v1.Slot
+	42, // 4: leased.v1.AcquireResponse.lease:type_name -> leased.v1.Lease
 	2,  // 5: leased.v1.AcquireSlotRequest.acquire:type_name -> leased.v1.AcquireRequest
-	39, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
+	42, // 6: leased.v1.AcquireSlotResponse.lease:type_name -> leased.v1.Lease
 	2,  // 7: leased.v1.AcquireSeatRequest.acquire:type_name -> leased.v1.AcquireRequest
-	39, // 8: leased.v1.AcquireSeatResponse.lease:type_name -> leased.v1.Lease
+	42, // 8: leased.v1.AcquireSeatResponse.lease:type_name -> leased.v1.Lease
 	2,  // 9: leased.v1.AcquireBoundedRequest.acquire:type_name -> leased.v1.AcquireRequest
-	37, // 10: leased.v1.AcquireBoundedRequest.at_least:type_name -> google.protobuf.Duration
-	37, // 11: leased.v1.AcquireBoundedRequest.at_most:type_name -> google.protobuf.Duration
-	39, // 12: leased.v1.AcquireBoundedResponse.lease:type_name -> leased.v1.Lease
-	37, // 13: leased.v1.ExtendRequest.at_least:type_name -> google.protobuf.Duration
-	37, // 14: leased.v1.ExtendRequest.at_most:type_name -> google.protobuf.Duration
-	39, // 15: leased.v1.ExtendResponse.lease:type_name -> leased.v1.Lease
-	39, // 16: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
-	40, // 17: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
-	0,  // 18: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
-	41, // 19: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
-	1,  // 20: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
-	42, // 21: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
-	43, // 22: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
-	44, // 23: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
-	18, // 24: leased.v1.JointWriteRequest.write:type_name -> leased.v1.FencedWriteRequest
-	20, // 25: leased.v1.JointWriteRequest.also:type_name -> leased.v1.TenureID
-	44, // 26: leased.v1.JointWriteResponse.results:type_name -> leased.v1.OperationResult
-	25, // 27: leased.v1.JointURIRequest.uri:type_name -> leased.v1.FencedURIRequest
-	20, // 28: leased.v1.JointURIRequest.also:type_name -> leased.v1.TenureID
-	41, // 29: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
-	42, // 30: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
-	42, // 31: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
-	42, // 32: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
-	45, // 33: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
-	46, // 34: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
-	2,  // 35: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
-	4,  // 36: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
-	6,  // 37: leased.v1.LeaseService.AcquireSeat:input_type -> leased.v1.AcquireSeatRequest
-	8,  // 38: leased.v1.LeaseService.AcquireBounded:input_type -> leased.v1.AcquireBoundedRequest
-	10, // 39: leased.v1.LeaseService.Extend:input_type -> leased.v1.ExtendRequest
-	12, // 40: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
-	14, // 41: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
-	16, // 42: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
-	18, // 43: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
-	21, // 44: leased.v1.LeaseService.JointWrite:input_type -> leased.v1.JointWriteRequest
-	25, // 45: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
-	23, // 46: leased.v1.LeaseService.JointURI:input_type -> leased.v1.JointURIRequest
-	27, // 47: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
-	29, // 48: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
-	31, // 49: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
-	33, // 50: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
-	35, // 51: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
-	3,  // 52: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
-	5,  // 53: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
-	7,  // 54: leased.v1.LeaseService.AcquireSeat:output_type -> leased.v1.AcquireSeatResponse
-	9,  // 55: leased.v1.LeaseService.AcquireBounded:output_type -> leased.v1.AcquireBoundedResponse
-	11, // 56: leased.v1.LeaseService.Extend:output_type -> leased.v1.ExtendResponse
-	13, // 57: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
-	15, // 58: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
-	17, // 59: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
-	19, // 60: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
-	22, // 61: leased.v1.LeaseService.JointWrite:output_type -> leased.v1.JointWriteResponse
-	26, // 62: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
-	24, // 63: leased.v1.LeaseService.JointURI:output_type -> leased.v1.JointURIResponse
-	28, // 64: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
-	30, // 65: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
-	32, // 66: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
-	34, // 67: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
-	36, // 68: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
-	52, // [52:69] is the sub-list for method output_type
-	35, // [35:52] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	40, // 10: leased.v1.AcquireBoundedRequest.at_least:type_name -> google.protobuf.Duration
+	40, // 11: leased.v1.AcquireBoundedRequest.at_most:type_name -> google.protobuf.Duration
+	42, // 12: leased.v1.AcquireBoundedResponse.lease:type_name -> leased.v1.Lease
+	40, // 13: leased.v1.ExtendRequest.at_least:type_name -> google.protobuf.Duration
+	40, // 14: leased.v1.ExtendRequest.at_most:type_name -> google.protobuf.Duration
+	42, // 15: leased.v1.ExtendResponse.lease:type_name -> leased.v1.Lease
+	42, // 16: leased.v1.RenewResponse.lease:type_name -> leased.v1.Lease
+	40, // 17: leased.v1.RenewBundleRequest.ttl:type_name -> google.protobuf.Duration
+	12, // 18: leased.v1.RenewBundleRequest.tenures:type_name -> leased.v1.RenewRequest
+	40, // 19: leased.v1.RenewBundleResponse.renew_after:type_name -> google.protobuf.Duration
+	40, // 20: leased.v1.RenewBundleResponse.valid_for:type_name -> google.protobuf.Duration
+	42, // 21: leased.v1.RenewBundleResponse.leases:type_name -> leased.v1.Lease
+	16, // 22: leased.v1.RenewBundleResponse.ended:type_name -> leased.v1.EndedTenure
+	23, // 23: leased.v1.RenewBundleResponse.unrenewed:type_name -> leased.v1.TenureID
+	43, // 24: leased.v1.EndedTenure.end_reason:type_name -> leased.v1.EndReason
+	44, // 25: leased.v1.ReleaseRequest.outcome:type_name -> leased.v1.Outcome
+	0,  // 26: leased.v1.ReleaseResponse.outcome:type_name -> leased.v1.ReleaseOutcome
+	43, // 27: leased.v1.ReleaseResponse.end_reason:type_name -> leased.v1.EndReason
+	1,  // 28: leased.v1.WatchResponse.type:type_name -> leased.v1.EventType
+	45, // 29: leased.v1.WatchResponse.state:type_name -> leased.v1.LeaseState
+	46, // 30: leased.v1.FencedWriteRequest.operations:type_name -> leased.v1.Operation
+	47, // 31: leased.v1.FencedWriteResponse.results:type_name -> leased.v1.OperationResult
+	21, // 32: leased.v1.JointWriteRequest.write:type_name -> leased.v1.FencedWriteRequest
+	23, // 33: leased.v1.JointWriteRequest.also:type_name -> leased.v1.TenureID
+	47, // 34: leased.v1.JointWriteResponse.results:type_name -> leased.v1.OperationResult
+	28, // 35: leased.v1.JointURIRequest.uri:type_name -> leased.v1.FencedURIRequest
+	23, // 36: leased.v1.JointURIRequest.also:type_name -> leased.v1.TenureID
+	43, // 37: leased.v1.CheckResponse.end_reason:type_name -> leased.v1.EndReason
+	45, // 38: leased.v1.GetResponse.state:type_name -> leased.v1.LeaseState
+	45, // 39: leased.v1.ListResponse.states:type_name -> leased.v1.LeaseState
+	45, // 40: leased.v1.ListJobsResponse.states:type_name -> leased.v1.LeaseState
+	48, // 41: leased.v1.HistoryResponse.tenures:type_name -> leased.v1.PastTenure
+	49, // 42: leased.v1.HistoryResponse.actions:type_name -> leased.v1.Action
+	2,  // 43: leased.v1.LeaseService.Acquire:input_type -> leased.v1.AcquireRequest
+	4,  // 44: leased.v1.LeaseService.AcquireSlot:input_type -> leased.v1.AcquireSlotRequest
+	6,  // 45: leased.v1.LeaseService.AcquireSeat:input_type -> leased.v1.AcquireSeatRequest
+	8,  // 46: leased.v1.LeaseService.AcquireBounded:input_type -> leased.v1.AcquireBoundedRequest
+	10, // 47: leased.v1.LeaseService.Extend:input_type -> leased.v1.ExtendRequest
+	12, // 48: leased.v1.LeaseService.Renew:input_type -> leased.v1.RenewRequest
+	14, // 49: leased.v1.LeaseService.RenewBundle:input_type -> leased.v1.RenewBundleRequest
+	17, // 50: leased.v1.LeaseService.Release:input_type -> leased.v1.ReleaseRequest
+	19, // 51: leased.v1.LeaseService.Watch:input_type -> leased.v1.WatchRequest
+	21, // 52: leased.v1.LeaseService.FencedWrite:input_type -> leased.v1.FencedWriteRequest
+	24, // 53: leased.v1.LeaseService.JointWrite:input_type -> leased.v1.JointWriteRequest
+	28, // 54: leased.v1.LeaseService.FencedURI:input_type -> leased.v1.FencedURIRequest
+	26, // 55: leased.v1.LeaseService.JointURI:input_type -> leased.v1.JointURIRequest
+	30, // 56: leased.v1.LeaseService.Check:input_type -> leased.v1.CheckRequest
+	32, // 57: leased.v1.LeaseService.Get:input_type -> leased.v1.GetRequest
+	34, // 58: leased.v1.LeaseService.List:input_type -> leased.v1.ListRequest
+	36, // 59: leased.v1.LeaseService.ListJobs:input_type -> leased.v1.ListJobsRequest
+	38, // 60: leased.v1.LeaseService.History:input_type -> leased.v1.HistoryRequest
+	3,  // 61: leased.v1.LeaseService.Acquire:output_type -> leased.v1.AcquireResponse
+	5,  // 62: leased.v1.LeaseService.AcquireSlot:output_type -> leased.v1.AcquireSlotResponse
+	7,  // 63: leased.v1.LeaseService.AcquireSeat:output_type -> leased.v1.AcquireSeatResponse
+	9,  // 64: leased.v1.LeaseService.AcquireBounded:output_type -> leased.v1.AcquireBoundedResponse
+	11, // 65: leased.v1.LeaseService.Extend:output_type -> leased.v1.ExtendResponse
+	13, // 66: leased.v1.LeaseService.Renew:output_type -> leased.v1.RenewResponse
+	15, // 67: leased.v1.LeaseService.RenewBundle:output_type -> leased.v1.RenewBundleResponse
+	18, // 68: leased.v1.LeaseService.Release:output_type -> leased.v1.ReleaseResponse
+	20, // 69: leased.v1.LeaseService.Watch:output_type -> leased.v1.WatchResponse
+	22, // 70: leased.v1.LeaseService.FencedWrite:output_type -> leased.v1.FencedWriteResponse
+	25, // 71: leased.v1.LeaseService.JointWrite:output_type -> leased.v1.JointWriteResponse
+	29, // 72: leased.v1.LeaseService.FencedURI:output_type -> leased.v1.FencedURIResponse
+	27, // 73: leased.v1.LeaseService.JointURI:output_type -> leased.v1.JointURIResponse
+	31, // 74: leased.v1.LeaseService.Check:output_type -> leased.v1.CheckResponse
+	33, // 75: leased.v1.LeaseService.Get:output_type -> leased.v1.GetResponse
+	35, // 76: leased.v1.LeaseService.List:output_type -> leased.v1.ListResponse
+	37, // 77: leased.v1.LeaseService.ListJobs:output_type -> leased.v1.ListJobsResponse
+	39, // 78: leased.v1.LeaseService.History:output_type -> leased.v1.HistoryResponse
+	61, // [61:79] is the sub-list for method output_type
+	43, // [43:61] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_leased_v1_lease_service_proto_init() }
@@ -2548,7 +2797,7 @@ func file_leased_v1_lease_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_leased_v1_lease_service_proto_rawDesc), len(file_leased_v1_lease_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   35,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

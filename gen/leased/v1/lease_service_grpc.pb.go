@@ -25,6 +25,7 @@ const (
 	LeaseService_AcquireBounded_FullMethodName = "/leased.v1.LeaseService/AcquireBounded"
 	LeaseService_Extend_FullMethodName         = "/leased.v1.LeaseService/Extend"
 	LeaseService_Renew_FullMethodName          = "/leased.v1.LeaseService/Renew"
+	LeaseService_RenewBundle_FullMethodName    = "/leased.v1.LeaseService/RenewBundle"
 	LeaseService_Release_FullMethodName        = "/leased.v1.LeaseService/Release"
 	LeaseService_Watch_FullMethodName          = "/leased.v1.LeaseService/Watch"
 	LeaseService_FencedWrite_FullMethodName    = "/leased.v1.LeaseService/FencedWrite"
@@ -78,6 +79,12 @@ type LeaseServiceClient interface {
 	// It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
+	// RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+	// it returned, it costs the service about as much as one Renew. It renews only the tenures that
+	// it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+	// `leased upgrade` has run: use Renew then.
+	RenewBundle(ctx context.Context, in *RenewBundleRequest, opts ...grpc.CallOption) (*RenewBundleResponse, error)
 	// Release ends a tenure. It is safe to repeat and never touches a later tenure.
 	// After a revoke it tells the service that the holder has stopped, which lets
 	// the successor start. Needs hold.
@@ -175,6 +182,16 @@ func (c *leaseServiceClient) Renew(ctx context.Context, in *RenewRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewResponse)
 	err := c.cc.Invoke(ctx, LeaseService_Renew_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) RenewBundle(ctx context.Context, in *RenewBundleRequest, opts ...grpc.CallOption) (*RenewBundleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewBundleResponse)
+	err := c.cc.Invoke(ctx, LeaseService_RenewBundle_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -340,6 +357,12 @@ type LeaseServiceServer interface {
 	// It succeeds until the tenure's end has
 	// committed, and then fails with LEASE_LOST. Needs hold.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
+	// RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+	// it returned, it costs the service about as much as one Renew. It renews only the tenures that
+	// it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+	// answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+	// `leased upgrade` has run: use Renew then.
+	RenewBundle(context.Context, *RenewBundleRequest) (*RenewBundleResponse, error)
 	// Release ends a tenure. It is safe to repeat and never touches a later tenure.
 	// After a revoke it tells the service that the holder has stopped, which lets
 	// the successor start. Needs hold.
@@ -400,6 +423,9 @@ func (UnimplementedLeaseServiceServer) Extend(context.Context, *ExtendRequest) (
 }
 func (UnimplementedLeaseServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
+}
+func (UnimplementedLeaseServiceServer) RenewBundle(context.Context, *RenewBundleRequest) (*RenewBundleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RenewBundle not implemented")
 }
 func (UnimplementedLeaseServiceServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
@@ -559,6 +585,24 @@ func _LeaseService_Renew_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).Renew(ctx, req.(*RenewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_RenewBundle_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewBundleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).RenewBundle(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_RenewBundle_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).RenewBundle(ctx, req.(*RenewBundleRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -784,6 +828,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Renew",
 			Handler:    _LeaseService_Renew_Handler,
+		},
+		{
+			MethodName: "RenewBundle",
+			Handler:    _LeaseService_RenewBundle_Handler,
 		},
 		{
 			MethodName: "Release",

@@ -53,8 +53,8 @@ type Command struct {
 
 	// timed marks a command of the entry's timer.
 	timed bool
-	// opening is that of the write for which this command opens a fence.
-	opening *opening
+	// then, if set, takes the answer of a command that is one step of another call.
+	then func(lease.Outcome, error)
 	// count is the member of admitted that includes this call, until it has ended.
 	count     *int
 	waitTimer timer
@@ -103,7 +103,11 @@ func (c *Command) apply(m *Machine) {
 
 // bound is the count that a call belongs to, its limit, and the error past that.
 func (m *Machine) bound(c *Command) (count *int, limit int, overloaded Overloaded) {
+	_, joins := c.Rule.(lease.Join)
 	switch {
+	case joins:
+		// The rest is kept for the bundles themselves.
+		return &m.admitted.renewals, maxRenewals / 2, Overloaded{"requests in progress", retryAfter}
 	case c.renews():
 		return &m.admitted.renewals, maxRenewals, Overloaded{"requests in progress", retryAfter}
 	case c.waits():
@@ -114,14 +118,18 @@ func (m *Machine) bound(c *Command) (count *int, limit int, overloaded Overloade
 }
 
 func (c *Command) renews() bool {
-	_, renews := c.Rule.(lease.Renew)
-	return renews
+	switch c.Rule.(type) {
+	case lease.Renew, lease.Join, lease.OpenBundle, lease.RenewBundle:
+		return true
+	default:
+		return false
+	}
 }
 
 func (m *Machine) answer(c *Command, outcome lease.Outcome, err error) {
 	switch {
-	case c.opening != nil:
-		m.fenceOpened(c.opening, c.Name, outcome, err)
+	case c.then != nil:
+		c.then(outcome, err)
 	case c.Caller != nil && !c.abandoned:
 		m.effects.Answers = append(m.effects.Answers, Answer{Caller: c.Caller, Outcome: outcome, Err: err})
 	}

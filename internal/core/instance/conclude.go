@@ -109,9 +109,14 @@ func (m *Machine) commit(s *share, began time.Time) {
 	if e.version == s.version || e.supersededBy(&change.State) {
 		m.observe(e, &change.State)
 	}
-	if change.Renewed && e.countdown.seen == change.State.Countdown() && change.State.Current(change.Before.Generation) {
+	renewed := change.Renewed && change.State.Current(change.Before.Generation)
+	if renewed && !change.LeavesBundle() && e.countdown.seen == change.State.Countdown() {
 		// The renewals had been sent when the change was planned, so the commit's time counts too.
+		// A bundle, though, may have been renewed for the tenure until the commit.
 		e.countdown.since = change.Now
+	}
+	if change.EndsBundle() {
+		m.lapseMembersFrom(e.name, m.now)
 	}
 	if parkedMore && e.state.Stamp == before.Stamp {
 		// The stream was ahead of the commit, so its state has not met these waiters.

@@ -138,10 +138,19 @@ func (e *entry) elapsed(state *lease.State, now time.Time) time.Duration {
 	return state.StoredSilence()
 }
 
+// elapsed is that of the tenure's own countdown or of its bundle's, whichever ends later.
+func (m *Machine) elapsed(state *lease.State, now time.Time) time.Duration {
+	own := m.entries[state.Name].elapsed(state, now)
+	bundle := m.keeper(state)
+	if bundle == nil {
+		return own
+	}
+	return min(own, bundle.elapsed(&bundle.state, now))
+}
+
 // TimeLeft estimates how long a state's phase lasts.
 func (m *Machine) TimeLeft(now time.Time, state *lease.State) time.Duration {
-	e := m.entries[state.Name]
-	return state.TimeLeft(e.elapsed(state, now), e.age(state, now))
+	return state.TimeLeft(m.elapsed(state, now), m.entries[state.Name].age(state, now))
 }
 
 // action is something that an entry's timer does.
@@ -168,15 +177,16 @@ func (m *Machine) nextAction(e *entry) (next action, at time.Time) {
 			at = due
 		}
 	}
-	if countdown := e.countdown.seen; countdown.Length > 0 {
+	if countdown := e.countdown.seen; countdown.Length > 0 && m.keeper(&e.state) == nil {
 		start := e.countdown.since.Add(m.stagger(&e.state))
 		due := start.Add(countdown.Length)
 		if e.state.Phase == lease.Held {
 			// Only a current tenure can be renewed, so a revoked one and a lock delay do not wait for that.
 			due = later(due, m.expirableFrom(e.countdown.since))
 		}
-		consider(lapse, due)
-		if !countdown.Delay {
+		consider(lapse, later(due, m.lapseFrom(&e.state)))
+		// When a bundle ends, its tenures have been silent for long, and only their lapse is worth storing.
+		if !countdown.Delay && m.now.Sub(start) < countdown.Length {
 			consider(storeSilence, start.Add(e.state.StoredSilence()+silenceInterval))
 		}
 	}
@@ -278,7 +288,7 @@ func (m *Machine) ruleFor(next action, e *entry) lease.Command {
 
 // evict spares an entry with work left, which is armed again when that work is done.
 func (m *Machine) evict(e *entry) {
-	if e.running == nil && len(e.pending)+len(e.parked) == 0 {
+	if e.running == nil && len(e.pending)+len(e.parked)+len(e.awaiting) == 0 {
 		delete(m.entries, e.name)
 	}
 }

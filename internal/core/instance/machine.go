@@ -9,7 +9,7 @@
 //
 // The mirror only saves reads and says when to act. Every answer comes from a
 // committed transaction that read the lease or swapped it, so a stale mirror costs a
-// retry and never a wrong answer.
+// retry and never a wrong answer. [BundleRenewal] says why it may go further.
 package instance
 
 import (
@@ -59,6 +59,8 @@ type Machine struct {
 	takenSeats takenSeats
 	// askedSeats has, for each name, the seats whose holders are asked to stop.
 	askedSeats map[string][]*entry
+	// bundles has the members of each bundle, by its name.
+	bundles map[string]*members
 	// forgotAt is when the mirror last dropped a state because of a purge or a gap.
 	forgotAt time.Time
 
@@ -89,6 +91,7 @@ func New(config Config) *Machine {
 		entries:    map[string]*entry{},
 		takenSeats: takenSeats{},
 		askedSeats: map[string][]*entry{},
+		bundles:    map[string]*members{},
 		contact:    contact{peers: map[string]*peer{}},
 		commands:   newCommandEngine(config.Random),
 		writes:     newWriteEngine(config.Random),
@@ -119,7 +122,7 @@ type Effects struct {
 
 // Answer ends a call.
 type Answer struct {
-	// Caller is that of the Command or Write.
+	// Caller is that of the Command, Write or BundleRenewal.
 	Caller any
 	// Outcome is a command's. Of a write's, only Refusal can be set.
 	Outcome lease.Outcome

@@ -19,6 +19,8 @@ type entry struct {
 	backlog
 	// parked are the Acquires that have a place in the queue, and wait for the lease.
 	parked []*Command
+	// awaiting are a bundle's renewals that have committed, in that order, and wait for the change stream.
+	awaiting []*BundleRenewal
 }
 
 // mirror is the latest committed state that this instance has seen.
@@ -29,8 +31,10 @@ type mirror struct {
 	version int
 	// streamed is the Stamp of the last whole document from the change stream. A
 	// renewal there names no revision, so it belongs to this one.
-	streamed       int64
-	contendedUntil time.Time
+	streamed int64
+	// streamedRenewals is a bundle's count in the change stream's last notice of it.
+	streamedRenewals int64
+	contendedUntil   time.Time
 }
 
 func (m *Machine) entry(name string) *entry {
@@ -58,6 +62,9 @@ type Notice struct{ *store.Notice }
 func (n Notice) apply(m *Machine) {
 	m.contact.streamedAt = m.now
 	e := m.entries[n.State.Name]
+	if e != nil && lease.IsBundle(e.name) {
+		m.noteStreamed(e, n.State.Renewals)
+	}
 	switch n.Kind {
 	case store.OwnHeartbeat:
 		m.hearOwnHeartbeat(n.Time)
@@ -81,7 +88,7 @@ func (n Notice) apply(m *Machine) {
 		}
 		m.observeStreamed(e, &renewed)
 	case store.Purged:
-		if e != nil && e.state.Idle() {
+		if e != nil && (e.state.Idle() || lease.IsBundle(e.name)) {
 			m.forget(e)
 		}
 	}
@@ -107,6 +114,7 @@ func (m *Machine) observe(e *entry, state *lease.State) {
 	e.version++
 	e.usedAt = m.now
 	m.noteCountdown(e)
+	m.noteBundle(e, &previous)
 	if state.Stamp != previous.Stamp {
 		m.noteRevision(e, &previous)
 		m.wake(e, &previous)
@@ -130,6 +138,7 @@ func (Gap) apply(m *Machine) {
 func (m *Machine) forget(e *entry) {
 	unknown := lease.Unused(e.name, 0)
 	e.streamed = 0
+	e.streamedRenewals = 0
 	m.forgotAt = m.now
 	m.observe(e, &unknown)
 	m.arm(e)

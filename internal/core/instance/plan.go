@@ -89,6 +89,9 @@ func (p Plan) apply(m *Machine) {
 		}
 	}
 	if len(g.NeededLeases)+len(g.NeededFacts) > 0 {
+		// The tenures of one bundle all ask for it.
+		slices.Sort(g.NeededLeases)
+		g.NeededLeases = slices.Compact(g.NeededLeases)
 		return
 	}
 	g.Commands = 0
@@ -134,7 +137,7 @@ func (m *Machine) planShare(g *CommandGroup, s *share) {
 // begin starts a change in a group. The entry may be nil.
 func (m *Machine) begin(g *CommandGroup, e *entry, state lease.State) *lease.Change {
 	return lease.Begin(state, lease.Setting{
-		Now: m.now, Elapsed: e.elapsed(&state, m.now), Age: e.age(&state, m.now),
+		Now: m.now, Elapsed: m.elapsed(&state, m.now), Age: e.age(&state, m.now),
 		Facts: g.Facts[state.Name], ReadReceipts: g.readReceipts, Others: &g.others,
 	})
 }

@@ -29,7 +29,9 @@ func (m *Machine) fencesOf(w *Write) (closed []store.TenureID, draining bool) {
 func (m *Machine) openFences(w *Write, tenures []store.TenureID) {
 	wait := &opening{write: w, left: len(tenures)}
 	for _, tenure := range tenures {
-		m.enqueue(m.entry(tenure.Name), &Command{Name: tenure.Name, Rule: lease.OpenFence{Generation: tenure.Generation}, opening: wait})
+		open := &Command{Name: tenure.Name, Rule: lease.OpenFence{Generation: tenure.Generation}}
+		open.then = func(outcome lease.Outcome, err error) { m.fenceOpened(wait, tenure.Name, outcome, err) }
+		m.enqueue(m.entry(tenure.Name), open)
 	}
 }
 

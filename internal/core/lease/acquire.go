@@ -144,6 +144,7 @@ func (a Acquire) grant(c *Change) Tenure {
 	}
 	state.Generation++
 	state.Seats = 0
+	state.Bundle = ""
 	state.Phase, state.Silence = Held, Silence{}
 	state.Tenure = Tenure{
 		Generation: state.Generation, Holder: a.Holder, Value: a.Value, JobKey: a.JobKey,

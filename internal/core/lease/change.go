@@ -108,7 +108,7 @@ type Change struct {
 type Setting struct {
 	// Now is a wall-clock reading, for people, bans and slots.
 	Now time.Time
-	// Elapsed is how much of the starting state's countdown is known to have passed.
+	// Elapsed is how much of the starting state's countdown is known to have passed, or of its bundle's if that is less.
 	Elapsed time.Duration
 	// Age is that of the starting state's bounds.
 	Age   Age

@@ -56,7 +56,9 @@ type State struct {
 	// Tenure is the current tenure or, if there is none, the last one.
 	Tenure  Tenure
 	Silence Silence
-	Queue   []Waiter
+	// Bundle is the one that the tenure last joined. See InBundle.
+	Bundle string
+	Queue  []Waiter
 	// Seats is the number in force, or zero for a plain lease.
 	Seats int32
 

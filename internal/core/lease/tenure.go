@@ -23,16 +23,20 @@ func (r Renew) apply(c *Change) Outcome {
 		return c.lost(r.Generation)
 	}
 	c.renewBounds()
-	if !c.Renewed {
-		c.Renewed = true
-		c.State.Renewals++
-	}
+	c.restartCountdown()
 	c.State.Tenure.RenewedAt = c.Now
 	if r.Value != nil && *r.Value != c.State.Tenure.Value {
 		c.revise().Tenure.Value = *r.Value
 		c.emit(EventUpdated)
 	}
 	return Outcome{Tenure: c.State.Tenure}
+}
+
+func (c *Change) restartCountdown() {
+	if !c.Renewed {
+		c.Renewed = true
+		c.State.Renewals++
+	}
 }
 
 // Release ends a tenure or, after a revoke, says that its holder has stopped.
@@ -75,11 +79,15 @@ func (t Tenure) Job(now time.Time) Job {
 }
 
 // Lapse says that an instance has seen a countdown run out. It does nothing if
-// the lease has a different one by now, as after a renewal.
+// the lease has a different one by now, as after a renewal, or is in a bundle that lasts.
 type Lapse struct{ Countdown Countdown }
 
 func (l Lapse) apply(c *Change) Outcome {
-	if l.Countdown != c.State.Countdown() {
+	if l.Countdown != c.State.Countdown() || c.keptByBundle() {
+		return Outcome{}
+	}
+	if IsBundle(c.State.Name) {
+		c.revise().Phase = Free
 		return Outcome{}
 	}
 	switch c.State.Phase {

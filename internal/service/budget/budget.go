@@ -5,7 +5,7 @@
 // crowd of one kind cannot starve another kind. Within a share callers wait in order,
 // for a short while, and are then refused with OVERLOADED.
 //
-// Lease commands take nothing, so no load of writes or watchers delays a renewal here.
+// Other lease commands take nothing, so no load of writes or watchers delays a renewal here.
 // They are small, and their queues are bounded by count.
 package budget
 
@@ -34,9 +34,9 @@ const (
 	retryAfter = 250 * time.Millisecond
 )
 
-// Budget is one instance's 208 MiB.
+// Budget is one instance's 256 MiB.
 type Budget struct {
-	small, large, reads share
+	small, large, bundles, reads share
 }
 
 // New makes a budget of which nothing is taken.
@@ -46,6 +46,8 @@ func New() *Budget {
 		small: newShare("writes in progress", 64<<20, 256),
 		// Five of the largest writes, which is more than MongoDB is given at once.
 		large: newShare("large requests in progress", 96<<20, 256),
+		// About 300 full bundles with short names.
+		bundles: newShare("bundles being renewed", 48<<20, 4096),
 		// A waiting reader holds no data, so every watcher may wait.
 		reads: newShare("snapshots and listings in progress", 48<<20, 16384),
 	}
@@ -60,6 +62,11 @@ func (b *Budget) TakeMessage(ctx context.Context, size int) (release func(), err
 		return b.small.take(ctx, bytes)
 	}
 	return b.large.take(ctx, bytes)
+}
+
+// TakeBundle is TakeMessage for a bundle's renewal, which no load of writes may delay.
+func (b *Budget) TakeBundle(ctx context.Context, size int) (release func(), err error) {
+	return b.bundles.take(ctx, callBytes+messageCopies*int64(size))
 }
 
 // TakeRead is TakeMessage for bytes that are read from the store for a caller.

@@ -36,6 +36,20 @@ func (c *Coordinator) SubmitWrite(write *instance.Write, receive Receiver) (aban
 	return func() { c.step(instance.AbandonWrite{Write: write}, nil) }
 }
 
+// SubmitBundleRenewal is Submit for a bundle's renewal.
+func (c *Coordinator) SubmitBundleRenewal(renewal *instance.BundleRenewal, receive Receiver) (abandon func()) {
+	renewal.Caller = receive
+	c.step(renewal, nil)
+	return func() { c.step(instance.AbandonBundleRenewal{Renewal: renewal}, nil) }
+}
+
+// RenewBundle fills in the renewal's Spare, and leaves the results in it. Its errors are those of Do.
+func (c *Coordinator) RenewBundle(ctx context.Context, renewal *instance.BundleRenewal) error {
+	renewal.Spare = lease.BundleMark + rand.Text()
+	_, err := await(ctx, c, c.SubmitBundleRenewal, renewal)
+	return err
+}
+
 // Do commits one command and returns its outcome. An error is a *wire.Error or the
 // context's. It leaves unknown whether the command took effect, unless it is OVERLOADED.
 func (c *Coordinator) Do(ctx context.Context, name string, rule lease.Command) (lease.Outcome, error) {

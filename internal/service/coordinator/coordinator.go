@@ -92,6 +92,16 @@ func (c *Coordinator) TimeLeft(state *lease.State) time.Duration {
 	return c.machine.TimeLeft(c.runtime.Now(), state)
 }
 
+// RenewedAt is when a state's tenure was last renewed, by itself or with its bundle.
+func (c *Coordinator) RenewedAt(state *lease.State) time.Time {
+	if state.InBundle() == "" {
+		return state.Tenure.RenewedAt
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.machine.RenewedAt(state)
+}
+
 // Standing looks a tenure up in the mirror.
 func (c *Coordinator) Standing(name string, generation int64) instance.Standing {
 	c.mutex.Lock()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/core/instance"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/store"
 )
 
@@ -50,7 +51,8 @@ func (c *Coordinator) load(afterGap bool) (store.Time, error) {
 	// The snapshot leaves idle leases out, so it would not correct a seat that was read
 	// as taken, and fell free before its time. Whatever is read from now on, the stream follows.
 	c.step(instance.Gap{}, nil)
-	for state, err := range c.store.Leases(c.life, at, store.Scan{ActiveOnly: true}) {
+	bundlesThenLeases := []store.Selection{{Prefix: lease.BundleMark}, {}}
+	for state, err := range store.LeasesIn(c.life, c.store, at, store.Scan{ActiveOnly: true}, bundlesThenLeases) {
 		if err != nil {
 			return 0, err
 		}

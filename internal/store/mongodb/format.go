@@ -102,6 +102,7 @@ func stateFields(c *codec, s *lease.State) {
 	if c.out == nil || s.Silence != (lease.Silence{}) {
 		nested(c, "silence", &s.Silence, silenceFields)
 	}
+	text(c, "bundle", &s.Bundle)
 	list(c, "queue", &s.Queue, waiterFields)
 	number(c, "seats", &s.Seats)
 	flag(c, "disabled", &s.Disabled)

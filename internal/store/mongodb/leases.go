@@ -85,9 +85,12 @@ type saving struct {
 
 func (b *saving) add(change *lease.Change) {
 	name := change.State.Name
-	if change.Revised {
+	switch {
+	case change.EndsBundle():
+		b.endBundle(&change.Before)
+	case change.Revised:
 		b.addDocument(change)
-	} else if change.Renewed {
+	case change.Renewed:
 		b.renewed = append(b.renewed, change)
 	}
 	if change.ClosesFence() {
@@ -133,10 +136,24 @@ func (b *saving) addDocument(change *lease.Change) {
 	if before := &change.Before; before.Stamp == 0 {
 		b.documents = append(b.documents, b.store.insert(leasesCollection, encoded))
 	} else {
-		filter := byID(before.Name).number("stamp", before.Stamp).number("renewals", before.Renewals).done()
-		b.documents = append(b.documents, b.store.statement(leasesCollection, store.Replace, filter, encoded))
+		b.documents = append(b.documents, b.store.statement(leasesCollection, store.Replace, unchanged(before), encoded))
 		b.replaced++
 	}
+}
+
+// unchanged is the filter of a swap.
+func unchanged(before *lease.State) bson.Raw {
+	return byID(before.Name).number("stamp", before.Stamp).number("renewals", before.Renewals).done()
+}
+
+// endBundle swaps with an update that changes nothing, because a command does not say
+// which of its deletes matched.
+func (b *saving) endBundle(before *lease.State) {
+	same := newBuilder(48).document("$set").number("stamp", before.Stamp).end().done()
+	b.documents = append(b.documents,
+		b.store.statement(leasesCollection, store.Update, unchanged(before), same),
+		b.store.statement(leasesCollection, store.Delete, unchanged(before), nil))
+	b.replaced++
 }
 
 // statements also says how many documents they must match.

@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -27,8 +28,8 @@ func namesAfter(s store.Selection, after string) bson.M {
 	if s.Name != "" {
 		return bson.M{"_id": bson.M{"$gt": after, "$eq": s.Name}}
 	}
-	// No UTF-8 text has the byte 0xff.
-	return bson.M{"_id": bson.M{"$gt": after, "$gte": s.Prefix, "$lt": s.Prefix + "\xff"}}
+	// A lease's name has no control character, and no UTF-8 text has the byte 0xff.
+	return bson.M{"_id": bson.M{"$gt": after, "$gte": cmp.Or(s.Prefix, " "), "$lt": s.Prefix + "\xff"}}
 }
 
 // Leases implements store.Store.

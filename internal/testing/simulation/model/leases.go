@@ -103,6 +103,11 @@ func (t *transaction) revise(change *lease.Change, firstEvent int) (swapped bool
 	if before.Stamp != 0 && (stored == nil || stored.Stamp != before.Stamp || stored.Renewals != before.Renewals) {
 		return false
 	}
+	if change.EndsBundle() {
+		t.put(leaseKey(before.Name), nil)
+		t.notices = append(t.notices, &store.Notice{Kind: store.Purged, State: lease.State{Name: before.Name}})
+		return true
+	}
 	change.State.Stamp = 1 + t.database.random.Int64N(math.MaxInt64)
 	notice := &store.Notice{Kind: store.Revised, State: change.State, Events: change.Events, FirstEvent: int32(firstEvent)}
 	if before.Stamp == 0 {
