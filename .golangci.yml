@@ -2,6 +2,8 @@ version: "2"
 
 run:
   build-tags: [integration, faults, conformance]
+  # Each checkout has a cache of its own, so a run in another need not stop this one.
+  allow-parallel-runners: true
 
 linters:
   default: standard
