@@ -58,6 +58,7 @@ func workloads() []workload {
 			unit: "hand-offs/s", leased: leasedLocks(sharedLock), narrow: true,
 			peers: []peer{{etcdLocks(sharedLock), target{Against: "etcd", Floor: 1, Goal: 3}}},
 		}.run},
+		{name: "long-queue", callers: 1000, run: longQueue},
 		{name: "renew", callers: many, run: contest{
 			unit: "renewals/s", leased: leasedRenewals,
 			peers: []peer{

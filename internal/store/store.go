@@ -95,7 +95,8 @@ type Transaction interface {
 	// ReadFacts adds to each lease's facts the ones that it needs.
 	ReadFacts(needs map[string]lease.Needs, facts map[string]lease.Facts) error
 	// Save stores changes to different leases, each by compare-and-swap, and sets the
-	// Stamp of their new states. It opens and closes their fences, and deletes a bundle that ends.
+	// Stamp of their new states and the Rank of their waiters. It opens and closes their
+	// fences, and deletes a bundle that ends.
 	Save(changes []*lease.Change) error
 
 	// Apply locks one part of each tenure's fence, and then runs the writes in order.

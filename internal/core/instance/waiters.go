@@ -46,10 +46,7 @@ func (m *Machine) wake(e *entry, previous *lease.State) {
 	if len(e.parked) == 0 {
 		return
 	}
-	present := make(map[string]bool, len(e.state.Queue))
-	for _, waiter := range e.state.Queue {
-		present[waiter.Key] = waiter.Present()
-	}
+	places := presence{queue: e.state.Queue}
 	endedJob := ""
 	if previous.Phase == lease.Held && !e.state.Current(previous.Generation) {
 		endedJob = previous.Tenure.JobKey
@@ -57,12 +54,37 @@ func (m *Machine) wake(e *entry, previous *lease.State) {
 	e.parked = slices.DeleteFunc(e.parked, func(c *Command) bool {
 		request := c.acquire()
 		offered := e.offer.seen == place{request.Key, m.instance}
-		concerned := offered || !present[request.Key] || endedJob != "" && request.JobKey == endedJob || e.state.Schedule.Supersedes(request.Slot)
+		concerned := offered || !places.present(request.Key) || endedJob != "" && request.JobKey == endedJob || e.state.Schedule.Supersedes(request.Slot)
 		if concerned {
 			m.enqueue(e, c)
 		}
 		return concerned
 	})
+}
+
+// presence says which keys have a present place. Requests are nearly always parked in the
+// queue's order, so it walks the queue once, and builds a map only if that misses a key.
+type presence struct {
+	queue []lease.Waiter
+	next  int
+	byKey map[string]bool
+}
+
+func (p *presence) present(key string) bool {
+	for p.next < len(p.queue) {
+		waiter := &p.queue[p.next]
+		p.next++
+		if waiter.Key == key {
+			return waiter.Present()
+		}
+	}
+	if p.byKey == nil {
+		p.byKey = make(map[string]bool, len(p.queue))
+		for _, waiter := range p.queue {
+			p.byKey[waiter.Key] = waiter.Present()
+		}
+	}
+	return p.byKey[key]
 }
 
 // callers is the keys of the requests that wait here.

@@ -123,7 +123,7 @@ type Silence struct {
 	Duration time.Duration
 }
 
-// Waiter is a place in the queue. It is small because every change rewrites the
+// Waiter is a place in the queue. It is small because every instance mirrors the
 // whole queue: the rest of the request stays with the waiter's instance.
 type Waiter struct {
 	Key      string
@@ -134,6 +134,8 @@ type Waiter struct {
 	// LeftAt is the revision at which the caller went away, or zero. The place is
 	// kept for a retry, but skipped.
 	LeftAt int64
+	// Rank says where the store keeps the place. No rule reads it.
+	Rank int64
 }
 
 // Present reports whether a caller is thought to be waiting in this place.

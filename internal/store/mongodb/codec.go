@@ -26,6 +26,8 @@ type codec struct {
 	out *builder
 	// format is set while writing a lease. Reading takes either.
 	format store.Format
+	// pagedBelow is set with it. Places with a lower rank are written as runs.
+	pagedBelow int64
 	// unread is the elements that no field has consumed, and the document's closing byte.
 	unread  []byte
 	spoiled bool

@@ -77,10 +77,10 @@ type leaseDocument struct {
 	Format store.Format
 }
 
-func (d *leaseDocument) encode() bson.Raw {
-	size := 512 + len(d.Tenure.Value) + 192*len(d.Queue) + 384*len(d.Events)
+func (d *leaseDocument) encode(pagedBelow int64) bson.Raw {
+	size := 512 + len(d.Tenure.Value) + 192*min(len(d.Queue), maxShortQueue) + 384*len(d.Events)
 	out := newBuilder(size)
-	leaseFields(&codec{out: out, format: d.Format}, d)
+	leaseFields(&codec{out: out, format: d.Format, pagedBelow: pagedBelow}, d)
 	return out.done()
 }
 
@@ -103,7 +103,7 @@ func stateFields(c *codec, s *lease.State) {
 		nested(c, "silence", &s.Silence, silenceFields)
 	}
 	text(c, "bundle", &s.Bundle)
-	list(c, "queue", &s.Queue, waiterFields)
+	queueFields(c, &s.Queue)
 	number(c, "seats", &s.Seats)
 	flag(c, "disabled", &s.Disabled)
 	text(c, "disabled_reason", &s.DisabledReason)
@@ -230,6 +230,23 @@ func silenceFields(c *codec, s *lease.Silence) {
 	counter(c, "duration", &s.Duration)
 }
 
+func queueFields(c *codec, queue *[]lease.Waiter) {
+	items := queueItems(*queue, c.pagedBelow)
+	list(c, "queue", &items, queueItemFields)
+	if c.out == nil {
+		expanded, ok := expand(items)
+		*queue = expanded
+		c.spoiled = c.spoiled || !ok
+	}
+}
+
+func queueItemFields(c *codec, item *queueItem) {
+	waiterFields(c, &item.Waiter)
+	number(c, "run", &item.Run)
+}
+
+func pageFields(c *codec, p *page) { list(c, "places", &p.Places, waiterFields) }
+
 func waiterFields(c *codec, w *lease.Waiter) {
 	text(c, "key", &w.Key)
 	binary(c, "digest", &w.Digest)
@@ -237,6 +254,7 @@ func waiterFields(c *codec, w *lease.Waiter) {
 	text(c, "instance", &w.Instance)
 	date(c, "since", &w.Since)
 	number(c, "left_at", &w.LeftAt)
+	number(c, "rank", &w.Rank)
 }
 
 func banFields(c *codec, b *lease.Ban) {

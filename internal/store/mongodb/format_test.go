@@ -75,14 +75,14 @@ func TestEveryFieldOfALeaseComesBackInAnyOrder(t *testing.T) {
 	for seed := range uint64(500) {
 		want := randomDocument(seed)
 		var byDriver bson.D
-		if err := bson.Unmarshal(want.encode(), &byDriver); err != nil {
+		if err := bson.Unmarshal(want.encode(0), &byDriver); err != nil {
 			t.Fatal(err)
 		}
 		reordered, err := bson.Marshal(reversed(append(byDriver, bson.E{Key: "unknown", Value: 1})))
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, encoded := range []bson.Raw{want.encode(), reordered} {
+		for _, encoded := range []bson.Raw{want.encode(0), reordered} {
 			if got, err := decodeLease(encoded); err != nil || !reflect.DeepEqual(got, want) {
 				t.Fatalf("seed %d: decoded %+v, %v; want %+v", seed, got, err, want)
 			}
@@ -105,7 +105,7 @@ func TestBothKindsOfRefusalComeBackFromAReceipt(t *testing.T) {
 }
 
 func TestAFieldOfTheWrongTypeIsNotTakenForZero(t *testing.T) {
-	for _, fields := range []bson.M{{"generation": "7"}, {"tenure": 1}, {"queue": bson.A{bson.M{"key": 1}}}} {
+	for _, fields := range []bson.M{{"generation": "7"}, {"tenure": 1}, {"queue": bson.A{bson.M{"key": 1}}}, {"queue": bson.A{bson.M{"run": -1}}}} {
 		encoded, err := bson.Marshal(fields)
 		if err != nil {
 			t.Fatal(err)
@@ -119,15 +119,15 @@ func TestAFieldOfTheWrongTypeIsNotTakenForZero(t *testing.T) {
 func FuzzDecodeLease(f *testing.F) {
 	for seed := range uint64(4) {
 		document := randomDocument(seed)
-		f.Add([]byte(document.encode()))
+		f.Add([]byte(document.encode(0)))
 	}
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		decoded, err := decodeLease(encoded)
 		if err != nil {
 			return
 		}
-		again, err := decodeLease(decoded.encode())
-		if err != nil || !reflect.DeepEqual(again.encode(), decoded.encode()) {
+		again, err := decodeLease(decoded.encode(0))
+		if err != nil || !reflect.DeepEqual(again.encode(0), decoded.encode(0)) {
 			t.Fatalf("%+v came back as %+v, %v", decoded, again, err)
 		}
 	})

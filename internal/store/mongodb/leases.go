@@ -22,8 +22,16 @@ func (t *transaction) ReadLeases(names []string) (map[string]lease.State, error)
 		states[name] = state
 		return err
 	})
-	if err != nil || len(states) == len(names) {
-		return states, err
+	if err != nil {
+		return nil, err
+	}
+	for _, state := range states {
+		if err := readPages(&state, t.findPages); err != nil {
+			return nil, err
+		}
+	}
+	if len(states) == len(names) {
+		return states, nil
 	}
 	// The floor comes from the same snapshot, so it covers the purge that removed any of them.
 	stored, err := t.store.readMeta(t.ctx)
@@ -36,6 +44,15 @@ func (t *transaction) ReadLeases(names []string) (map[string]lease.State, error)
 		}
 	}
 	return states, nil
+}
+
+func (t *transaction) findPages(filter bson.M, limit int) (pages []page, err error) {
+	err = t.find(pagesCollection, filter, limit, func(_ string, document bson.Raw) error {
+		decoded, err := decode(document, pageFields)
+		pages = append(pages, decoded)
+		return err
+	})
+	return pages, err
 }
 
 var errStale = errors.New("a lease has changed since it was mirrored")
@@ -76,7 +93,7 @@ func (t *transaction) Save(changes []*lease.Change) error {
 type saving struct {
 	store                         *Store
 	renewed                       []*lease.Change
-	documents                     []store.Statement
+	documents, pages              []store.Statement
 	jobs, closed, opened, history []store.Statement
 	forgotten, notes              []store.Statement
 	probes, receipts              []store.Statement
@@ -124,6 +141,7 @@ func (b *saving) add(change *lease.Change) {
 
 func (b *saving) addDocument(change *lease.Change) {
 	change.State.Stamp = 1 + rand.Int64N(math.MaxInt64)
+	pagedBelow := b.addPages(change)
 	document := leaseDocument{State: change.State, FirstEvent: b.events, Format: b.store.spelling()}
 	for _, event := range change.Events {
 		if *event.Tenure == change.State.Tenure {
@@ -132,7 +150,7 @@ func (b *saving) addDocument(change *lease.Change) {
 		document.Events = append(document.Events, event)
 	}
 	b.events += int32(len(change.Events))
-	encoded := document.encode()
+	encoded := document.encode(pagedBelow)
 	if before := &change.Before; before.Stamp == 0 {
 		b.documents = append(b.documents, b.store.insert(leasesCollection, encoded))
 	} else {
@@ -161,7 +179,7 @@ func (b *saving) statements() (all []store.Statement, matches int64) {
 	if len(b.renewed) > 0 {
 		all = append(all, b.renewals())
 	}
-	for _, part := range [][]store.Statement{b.documents, b.forgotten, b.jobs, b.closed, b.opened, b.history, b.notes, b.probes, b.receipts} {
+	for _, part := range [][]store.Statement{b.documents, b.pages, b.forgotten, b.jobs, b.closed, b.opened, b.history, b.notes, b.probes, b.receipts} {
 		all = append(all, part...)
 	}
 	return all, int64(len(b.renewed) + int(b.replaced) + len(b.jobs) + len(b.notes))

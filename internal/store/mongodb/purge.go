@@ -47,7 +47,7 @@ func (s *Store) Purge(ctx context.Context, selection store.Selection, idle time.
 }
 
 // eachBatch visits the selected leases, in one transaction for each batch,
-// and adds up the counts of the visits that committed.
+// and adds up the counts of the visits that committed. It reads no pages, so a place may be blank.
 func (s *Store) eachBatch(ctx context.Context, selection store.Selection, visit func(*transaction, []lease.State) (int64, error)) (total int64, err error) {
 	for after := ""; ; {
 		var states []lease.State

@@ -117,5 +117,10 @@ func (s *Store) restoreLeases(ctx context.Context, restored *Restored) error {
 	})
 	restored.Leases = int(count)
 	restored.Ended = len(ended)
+	if err != nil {
+		return err
+	}
+	// Every queue is empty now, and such a backup can hold pages that none of them listed.
+	_, err = s.own.Collection(pagesCollection).DeleteMany(ctx, bson.M{})
 	return err
 }

@@ -23,6 +23,7 @@ const (
 	metaCollection   = "meta"
 	leasesCollection = "leases"
 	fencesCollection = "fences"
+	pagesCollection  = "queue_pages"
 
 	// These are cleared by a TTL index on expiresField.
 	receiptsCollection = "receipts"
@@ -63,10 +64,7 @@ func (s *Store) prepare(ctx context.Context) error {
 	}
 	s.meta.Store(stored)
 	for _, name := range []string{leasesCollection, fencesCollection} {
-		if slices.Contains(existing, name) {
-			continue
-		}
-		if err := s.own.CreateCollection(ctx, name); err != nil && code(err) != codeNamespaceExists {
+		if err := s.create(ctx, name, existing); err != nil {
 			return err
 		}
 	}
@@ -84,7 +82,22 @@ func (s *Store) prepare(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := s.create(ctx, pagesCollection, existing); err != nil {
+		return err
+	}
 	return s.indexJobs(ctx)
+}
+
+// create makes a collection, unless it is known to exist or another instance is quicker.
+func (s *Store) create(ctx context.Context, name string, existing []string) error {
+	if slices.Contains(existing, name) {
+		return nil
+	}
+	err := s.own.CreateCollection(ctx, name)
+	if code(err) == codeNamespaceExists {
+		return nil
+	}
+	return err
 }
 
 // indexJobs lets the jobs be read in name order without the other leases, which have no entry.

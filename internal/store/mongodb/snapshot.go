@@ -42,6 +42,10 @@ func (s *Store) Leases(ctx context.Context, at store.Time, scan store.Scan) iter
 				return
 			}
 			for _, state := range states {
+				if err := s.readPagesAt(ctx, at, &state); err != nil {
+					yield(lease.State{}, err)
+					return
+				}
 				if !yield(state, nil) {
 					return
 				}
@@ -80,6 +84,13 @@ func (s *Store) nextLeases(ctx context.Context, at store.Time, scan store.Scan) 
 		resume = states[len(states)-1].Name
 	}
 	return states, resume, err
+}
+
+func (s *Store) readPagesAt(ctx context.Context, at store.Time, state *lease.State) error {
+	return readPages(state, func(filter bson.M, limit int) ([]page, error) {
+		pages, _, err := readAt(ctx, s, at, pageFields, query{collection: pagesCollection, filter: filter, order: 1, limit: limit})
+		return pages, err
+	})
 }
 
 // History implements store.Store.

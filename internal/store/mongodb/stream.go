@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/store"
 )
 
@@ -31,10 +33,14 @@ func (s *Store) Follow(ctx context.Context, from store.Time, receive func(*store
 		_ = stream.Close(closing) // MongoDB times an abandoned cursor out.
 	}()
 	var notice store.Notice
+	queues := pagedQueues{}
 	for stream.Next(ctx) {
 		relevant, err := s.decodeNotice(stream.Current, &notice)
 		if err != nil {
 			return fmt.Errorf("%w: %w", store.ErrGap, err)
+		}
+		if err := queues.complete(ctx, s, &notice); err != nil {
+			return err
 		}
 		notice.EndsBatch = stream.RemainingBatchLength() == 0
 		if relevant && !receive(&notice) {
@@ -45,6 +51,40 @@ func (s *Store) Follow(ctx context.Context, from store.Time, receive func(*store
 		return errors.New("MongoDB closed the change stream")
 	}
 	return streamError(stream.Err())
+}
+
+// pagedQueues is the latest queue that one stream has brought of each lease that has pages.
+type pagedQueues map[string][]lease.Waiter
+
+// complete fills a notice's queue from the revision before. A stream that began after
+// that one reads the pages, as they stood at the notice's time.
+func (q pagedQueues) complete(ctx context.Context, s *Store, notice *store.Notice) error {
+	if notice.Kind != store.Revised {
+		return nil
+	}
+	state := &notice.State
+	if !slices.ContainsFunc(state.Queue, func(waiter lease.Waiter) bool { return waiter.Rank != 0 }) {
+		delete(q, state.Name)
+		return nil
+	}
+	if !fillBlanks(state.Queue, q[state.Name]) {
+		if err := s.readPagesAt(ctx, notice.Time, state); err != nil {
+			return pagesError(err)
+		}
+	}
+	q[state.Name] = state.Queue
+	return nil
+}
+
+// pagesError makes a gap of an error that the same read would meet again.
+func pagesError(err error) error {
+	const snapshotTooOld, snapshotUnavailable, staleChunkHistory = 239, 246, 283
+	number := code(err)
+	gone := number == snapshotTooOld || number == snapshotUnavailable || number == staleChunkHistory
+	if gone || errors.Is(err, errMissingPage) {
+		return fmt.Errorf("%w: %w", store.ErrGap, err)
+	}
+	return err
 }
 
 func streamError(err error) error {

@@ -81,6 +81,9 @@ func (s *Store) switchFormat(ctx context.Context) error {
 	if err := s.awaitNoOrphans(ctx); err != nil {
 		return err
 	}
+	if err := s.create(ctx, pagesCollection, nil); err != nil {
+		return fmt.Errorf("create the collection %s: %w", pagesCollection, err)
+	}
 	if err := s.indexJobs(ctx); err != nil {
 		return fmt.Errorf("build the index %s: %w", jobsIndex, err)
 	}
