@@ -17,6 +17,9 @@ import (
 const (
 	shortQueueCallers = 10
 	queuedLease       = "lock"
+	// A client renews a grant for which it has waited a sixth of the TTL. The pauses between
+	// rounds would make every wait in the long queue that long at the default.
+	queuedTTL = 10 * time.Minute
 )
 
 // longQueue compares hand-offs in a long queue with those in a short one, by their rate
@@ -89,7 +92,7 @@ func (q *standingQueue) prepare(ctx context.Context, lab *lab) (contestant, erro
 
 func (q *standingQueue) call(ctx context.Context) error {
 	for {
-		lease, err := q.service.client.Acquire(ctx, queuedLease, client.Wait(client.Forever))
+		lease, err := q.service.client.Acquire(ctx, queuedLease, client.Wait(client.Forever), client.TTL(queuedTTL))
 		if err != nil {
 			return err
 		}
