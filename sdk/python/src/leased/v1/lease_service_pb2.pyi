@@ -495,6 +495,119 @@ class RenewResponse(_message.Message):
 Global___RenewResponse: _TypeAlias = RenewResponse  # noqa: Y015
 
 @_typing.final
+class RenewBundleRequest(_message.Message):
+    """RenewBundleRequest lists every tenure that its caller still claims."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUNDLE_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    TENURES_FIELD_NUMBER: _builtins.int
+    bundle: _builtins.str
+    """From the last response, or empty at first. If it has lapsed, a new one is made."""
+    @_builtins.property
+    def ttl(self) -> _duration_pb2.Duration:
+        """Required. A tenure with another TTL, or with bounds, is renewed by itself each time."""
+
+    @_builtins.property
+    def tenures(self) -> _containers.RepeatedCompositeFieldContainer[Global___RenewRequest]:
+        """From 1 to 1,000. Errors name their fields as in tenures[2].name."""
+
+    def __init__(
+        self,
+        *,
+        bundle: _builtins.str = ...,
+        ttl: _duration_pb2.Duration | None = ...,
+        tenures: _abc.Iterable[Global___RenewRequest] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ttl", b"ttl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "tenures", b"tenures", "ttl", b"ttl"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewBundleRequest: _TypeAlias = RenewBundleRequest  # noqa: Y015
+
+@_typing.final
+class RenewBundleResponse(_message.Message):
+    """RenewBundleResponse says that each tenure has been renewed, unless ended or unrenewed has it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUNDLE_FIELD_NUMBER: _builtins.int
+    RENEW_AFTER_FIELD_NUMBER: _builtins.int
+    VALID_FOR_FIELD_NUMBER: _builtins.int
+    LEASES_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    UNRENEWED_FIELD_NUMBER: _builtins.int
+    bundle: _builtins.str
+    """For the next request."""
+    @_builtins.property
+    def renew_after(self) -> _duration_pb2.Duration:
+        """As in Lease, counted from the sending of this request."""
+
+    @_builtins.property
+    def valid_for(self) -> _duration_pb2.Duration: ...
+    @_builtins.property
+    def leases(self) -> _containers.RepeatedCompositeFieldContainer[_lease_pb2.Lease]:
+        """The renewed tenures of which there is more to know: they have a handover, bounds or another TTL."""
+
+    @_builtins.property
+    def ended(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndedTenure]:
+        """The tenures that are not current. No write of theirs can commit any more."""
+
+    @_builtins.property
+    def unrenewed(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenureID]:
+        """The tenures that may be current, but whose deadline has not moved: the caller may not hold
+        them, or their renewal has not committed yet. Renew gives the cause.
+        """
+
+    def __init__(
+        self,
+        *,
+        bundle: _builtins.str = ...,
+        renew_after: _duration_pb2.Duration | None = ...,
+        valid_for: _duration_pb2.Duration | None = ...,
+        leases: _abc.Iterable[_lease_pb2.Lease] | None = ...,
+        ended: _abc.Iterable[Global___EndedTenure] | None = ...,
+        unrenewed: _abc.Iterable[Global___TenureID] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["renew_after", b"renew_after", "valid_for", b"valid_for"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "ended", b"ended", "leases", b"leases", "renew_after", b"renew_after", "unrenewed", b"unrenewed", "valid_for", b"valid_for"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewBundleResponse: _TypeAlias = RenewBundleResponse  # noqa: Y015
+
+@_typing.final
+class EndedTenure(_message.Message):
+    """EndedTenure is a tenure that is not current."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    END_REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    generation: _builtins.int
+    end_reason: _lease_pb2.EndReason.ValueType
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        end_reason: _lease_pb2.EndReason.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_reason", b"end_reason", "generation", b"generation", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndedTenure: _TypeAlias = EndedTenure  # noqa: Y015
+
+@_typing.final
 class ReleaseRequest(_message.Message):
     """ReleaseRequest names the tenure to end."""
 

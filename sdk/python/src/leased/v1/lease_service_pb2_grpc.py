@@ -71,6 +71,11 @@ class LeaseServiceStub(object):
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.SerializeToString,
                 response_deserializer=leased_dot_v1_dot_lease__service__pb2.RenewResponse.FromString,
                 _registered_method=True)
+        self.RenewBundle = channel.unary_unary(
+                '/leased.v1.LeaseService/RenewBundle',
+                request_serializer=leased_dot_v1_dot_lease__service__pb2.RenewBundleRequest.SerializeToString,
+                response_deserializer=leased_dot_v1_dot_lease__service__pb2.RenewBundleResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/leased.v1.LeaseService/Release',
                 request_serializer=leased_dot_v1_dot_lease__service__pb2.ReleaseRequest.SerializeToString,
@@ -196,6 +201,17 @@ class LeaseServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenewBundle(self, request, context):
+        """RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+        it returned, it costs the service about as much as one Renew. It renews only the tenures that
+        it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+        answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+        `leased upgrade` has run: use Renew then.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Release(self, request, context):
         """Release ends a tenure. It is safe to repeat and never touches a later tenure.
         After a revoke it tells the service that the holder has stopped, which lets
@@ -316,6 +332,11 @@ def add_LeaseServiceServicer_to_server(servicer, server):
                     servicer.Renew,
                     request_deserializer=leased_dot_v1_dot_lease__service__pb2.RenewRequest.FromString,
                     response_serializer=leased_dot_v1_dot_lease__service__pb2.RenewResponse.SerializeToString,
+            ),
+            'RenewBundle': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewBundle,
+                    request_deserializer=leased_dot_v1_dot_lease__service__pb2.RenewBundleRequest.FromString,
+                    response_serializer=leased_dot_v1_dot_lease__service__pb2.RenewBundleResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -542,6 +563,33 @@ class LeaseService(object):
             '/leased.v1.LeaseService/Renew',
             leased_dot_v1_dot_lease__service__pb2.RenewRequest.SerializeToString,
             leased_dot_v1_dot_lease__service__pb2.RenewResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewBundle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leased.v1.LeaseService/RenewBundle',
+            leased_dot_v1_dot_lease__service__pb2.RenewBundleRequest.SerializeToString,
+            leased_dot_v1_dot_lease__service__pb2.RenewBundleResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -74,6 +74,13 @@ class LeaseServiceStub:
     It succeeds until the tenure's end has
     committed, and then fails with LEASE_LOST. Needs hold.
     """
+    RenewBundle: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.RenewBundleRequest, _lease_service_pb2.RenewBundleResponse]
+    """RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+    it returned, it costs the service about as much as one Renew. It renews only the tenures that
+    it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+    answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+    `leased upgrade` has run: use Renew then.
+    """
     Release: _grpc.UnaryUnaryMultiCallable[_lease_service_pb2.ReleaseRequest, _lease_service_pb2.ReleaseResponse]
     """Release ends a tenure. It is safe to repeat and never touches a later tenure.
     After a revoke it tells the service that the holder has stopped, which lets
@@ -160,6 +167,13 @@ class LeaseServiceAsyncStub(LeaseServiceStub):
     """Renew gives a tenure a full TTL again, or what is left of its at-most.
     It succeeds until the tenure's end has
     committed, and then fails with LEASE_LOST. Needs hold.
+    """
+    RenewBundle: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.RenewBundleRequest, _lease_service_pb2.RenewBundleResponse]  # type: ignore[assignment]
+    """RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+    it returned, it costs the service about as much as one Renew. It renews only the tenures that
+    it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+    answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+    `leased upgrade` has run: use Renew then.
     """
     Release: _aio.UnaryUnaryMultiCallable[_lease_service_pb2.ReleaseRequest, _lease_service_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Release ends a tenure. It is safe to repeat and never touches a later tenure.
@@ -280,6 +294,19 @@ class LeaseServiceServicer(metaclass=_abc_1.ABCMeta):
         """Renew gives a tenure a full TTL again, or what is left of its at-most.
         It succeeds until the tenure's end has
         committed, and then fails with LEASE_LOST. Needs hold.
+        """
+
+    @_abc_1.abstractmethod
+    def RenewBundle(
+        self,
+        request: _lease_service_pb2.RenewBundleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_lease_service_pb2.RenewBundleResponse, _abc.Awaitable[_lease_service_pb2.RenewBundleResponse]]:
+        """RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+        it returned, it costs the service about as much as one Renew. It renews only the tenures that
+        it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+        answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+        `leased upgrade` has run: use Renew then.
         """
 
     @_abc_1.abstractmethod

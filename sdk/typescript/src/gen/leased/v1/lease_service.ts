@@ -328,6 +328,45 @@ export interface RenewResponse {
   lease: Lease | undefined;
 }
 
+/** RenewBundleRequest lists every tenure that its caller still claims. */
+export interface RenewBundleRequest {
+  /** From the last response, or empty at first. If it has lapsed, a new one is made. */
+  bundle: string;
+  /** Required. A tenure with another TTL, or with bounds, is renewed by itself each time. */
+  ttl:
+    | Duration
+    | undefined;
+  /** From 1 to 1,000. Errors name their fields as in tenures[2].name. */
+  tenures: RenewRequest[];
+}
+
+/** RenewBundleResponse says that each tenure has been renewed, unless ended or unrenewed has it. */
+export interface RenewBundleResponse {
+  /** For the next request. */
+  bundle: string;
+  /** As in Lease, counted from the sending of this request. */
+  renewAfter: Duration | undefined;
+  validFor:
+    | Duration
+    | undefined;
+  /** The renewed tenures of which there is more to know: they have a handover, bounds or another TTL. */
+  leases: Lease[];
+  /** The tenures that are not current. No write of theirs can commit any more. */
+  ended: EndedTenure[];
+  /**
+   * The tenures that may be current, but whose deadline has not moved: the caller may not hold
+   * them, or their renewal has not committed yet. Renew gives the cause.
+   */
+  unrenewed: TenureID[];
+}
+
+/** EndedTenure is a tenure that is not current. */
+export interface EndedTenure {
+  name: string;
+  generation: bigint;
+  endReason: EndReason;
+}
+
 /** ReleaseRequest names the tenure to end. */
 export interface ReleaseRequest {
   name: string;
@@ -1451,6 +1490,288 @@ export const RenewResponse: MessageFns<RenewResponse> = {
   fromPartial<I extends Exact<DeepPartial<RenewResponse>, I>>(object: I): RenewResponse {
     const message = createBaseRenewResponse();
     message.lease = (object.lease !== undefined && object.lease !== null) ? Lease.fromPartial(object.lease) : undefined;
+    return message;
+  },
+};
+
+function createBaseRenewBundleRequest(): RenewBundleRequest {
+  return { bundle: "", ttl: undefined, tenures: [] };
+}
+
+export const RenewBundleRequest: MessageFns<RenewBundleRequest> = {
+  encode(message: RenewBundleRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.bundle !== "") {
+      writer.uint32(10).string(message.bundle);
+    }
+    if (message.ttl !== undefined) {
+      Duration.encode(message.ttl, writer.uint32(18).fork()).join();
+    }
+    for (const v of message.tenures) {
+      RenewRequest.encode(v!, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RenewBundleRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRenewBundleRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.bundle = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.ttl = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.tenures.push(RenewRequest.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<RenewBundleRequest>, I>>(base?: I): RenewBundleRequest {
+    return RenewBundleRequest.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<RenewBundleRequest>, I>>(object: I): RenewBundleRequest {
+    const message = createBaseRenewBundleRequest();
+    message.bundle = object.bundle ?? "";
+    message.ttl = (object.ttl !== undefined && object.ttl !== null) ? Duration.fromPartial(object.ttl) : undefined;
+    message.tenures = object.tenures?.map((e) => RenewRequest.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseRenewBundleResponse(): RenewBundleResponse {
+  return { bundle: "", renewAfter: undefined, validFor: undefined, leases: [], ended: [], unrenewed: [] };
+}
+
+export const RenewBundleResponse: MessageFns<RenewBundleResponse> = {
+  encode(message: RenewBundleResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.bundle !== "") {
+      writer.uint32(10).string(message.bundle);
+    }
+    if (message.renewAfter !== undefined) {
+      Duration.encode(message.renewAfter, writer.uint32(18).fork()).join();
+    }
+    if (message.validFor !== undefined) {
+      Duration.encode(message.validFor, writer.uint32(26).fork()).join();
+    }
+    for (const v of message.leases) {
+      Lease.encode(v!, writer.uint32(34).fork()).join();
+    }
+    for (const v of message.ended) {
+      EndedTenure.encode(v!, writer.uint32(42).fork()).join();
+    }
+    for (const v of message.unrenewed) {
+      TenureID.encode(v!, writer.uint32(50).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RenewBundleResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRenewBundleResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.bundle = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.renewAfter = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.validFor = Duration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.leases.push(Lease.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.ended.push(EndedTenure.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.unrenewed.push(TenureID.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<RenewBundleResponse>, I>>(base?: I): RenewBundleResponse {
+    return RenewBundleResponse.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<RenewBundleResponse>, I>>(object: I): RenewBundleResponse {
+    const message = createBaseRenewBundleResponse();
+    message.bundle = object.bundle ?? "";
+    message.renewAfter = (object.renewAfter !== undefined && object.renewAfter !== null)
+      ? Duration.fromPartial(object.renewAfter)
+      : undefined;
+    message.validFor = (object.validFor !== undefined && object.validFor !== null)
+      ? Duration.fromPartial(object.validFor)
+      : undefined;
+    message.leases = object.leases?.map((e) => Lease.fromPartial(e)) || [];
+    message.ended = object.ended?.map((e) => EndedTenure.fromPartial(e)) || [];
+    message.unrenewed = object.unrenewed?.map((e) => TenureID.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseEndedTenure(): EndedTenure {
+  return { name: "", generation: 0n, endReason: EndReason.UNSPECIFIED };
+}
+
+export const EndedTenure: MessageFns<EndedTenure> = {
+  encode(message: EndedTenure, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.generation !== 0n) {
+      if (BigInt.asIntN(64, message.generation) !== message.generation) {
+        throw new globalThis.Error("value provided for field message.generation of type int64 too large");
+      }
+      writer.uint32(16).int64(message.generation);
+    }
+    if (message.endReason !== EndReason.UNSPECIFIED) {
+      writer.uint32(24).int32(endReasonToNumber(message.endReason));
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EndedTenure {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEndedTenure();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.generation = reader.int64() as bigint;
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.endReason = endReasonFromJSON(reader.int32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create<I extends Exact<DeepPartial<EndedTenure>, I>>(base?: I): EndedTenure {
+    return EndedTenure.fromPartial(base ?? ({} as any));
+  },
+  fromPartial<I extends Exact<DeepPartial<EndedTenure>, I>>(object: I): EndedTenure {
+    const message = createBaseEndedTenure();
+    message.name = object.name ?? "";
+    message.generation = (object.generation !== undefined && object.generation !== null)
+      ? BigInt(object.generation)
+      : 0n;
+    message.endReason = object.endReason ?? EndReason.UNSPECIFIED;
     return message;
   },
 };
@@ -3217,6 +3538,22 @@ export const LeaseServiceService = {
     responseDeserialize: (value: Buffer): RenewResponse => RenewResponse.decode(value),
   },
   /**
+   * RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+   * it returned, it costs the service about as much as one Renew. It renews only the tenures that
+   * it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run: use Renew then.
+   */
+  renewBundle: {
+    path: "/leased.v1.LeaseService/RenewBundle" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: RenewBundleRequest): Buffer => Buffer.from(RenewBundleRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): RenewBundleRequest => RenewBundleRequest.decode(value),
+    responseSerialize: (value: RenewBundleResponse): Buffer => Buffer.from(RenewBundleResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): RenewBundleResponse => RenewBundleResponse.decode(value),
+  },
+  /**
    * Release ends a tenure. It is safe to repeat and never touches a later tenure.
    * After a revoke it tells the service that the holder has stopped, which lets
    * the successor start. Needs hold.
@@ -3395,6 +3732,14 @@ export interface LeaseServiceServer extends UntypedServiceImplementation {
    */
   renew: handleUnaryCall<RenewRequest, RenewResponse>;
   /**
+   * RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+   * it returned, it costs the service about as much as one Renew. It renews only the tenures that
+   * it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run: use Renew then.
+   */
+  renewBundle: handleUnaryCall<RenewBundleRequest, RenewBundleResponse>;
+  /**
    * Release ends a tenure. It is safe to repeat and never touches a later tenure.
    * After a revoke it tells the service that the holder has stopped, which lets
    * the successor start. Needs hold.
@@ -3567,6 +3912,28 @@ export interface LeaseServiceClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: RenewResponse) => void,
+  ): ClientUnaryCall;
+  /**
+   * RenewBundle is Renew for up to 1,000 tenures with one TTL. Sent again with the bundle that
+   * it returned, it costs the service about as much as one Renew. It renews only the tenures that
+   * it lists and the caller may hold, and one that is left out lapses a TTL later. An older instance
+   * answers with the gRPC code UNIMPLEMENTED, and a newer one with UPGRADE_NEEDED until
+   * `leased upgrade` has run: use Renew then.
+   */
+  renewBundle(
+    request: RenewBundleRequest,
+    callback: (error: ServiceError | null, response: RenewBundleResponse) => void,
+  ): ClientUnaryCall;
+  renewBundle(
+    request: RenewBundleRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: RenewBundleResponse) => void,
+  ): ClientUnaryCall;
+  renewBundle(
+    request: RenewBundleRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: RenewBundleResponse) => void,
   ): ClientUnaryCall;
   /**
    * Release ends a tenure. It is safe to repeat and never touches a later tenure.
