@@ -114,6 +114,8 @@ func (b *bundle) handles() (leases []*Lease, enough bool) {
 	enough = len(b.leases) >= minBundle
 	if !enough {
 		b.timer = nil
+		// The service's bundle is left to lapse. To take it up again would prolong the tenures given up meanwhile.
+		b.id = ""
 	}
 	return slices.Collect(maps.Keys(b.leases)), enough
 }

@@ -185,6 +185,9 @@ func (l *Lease) release(ctx context.Context, complete bool) (err error) {
 		return translate(err)
 	}
 	othersErr := l.releaseOthers(ctx)
+	if othersErr != nil {
+		l.bundle.hurry()
+	}
 	if err == nil && othersErr == nil {
 		l.released.Store(true)
 	}

@@ -60,6 +60,8 @@ type script struct {
 	generation int64
 	// asked is the generation that has a handover.
 	asked int64
+	// ended and unrenewed are the generations that a bundle's renewal reports so.
+	ended, unrenewed int64
 	// ttls has the TTL of each name's latest grant.
 	ttls map[string]time.Duration
 	// disabled is the operator's reason, while every lease is disabled.
@@ -204,6 +206,8 @@ func (s *script) grant(request any) any {
 		return &leasedv1.JointWriteResponse{Results: []*leasedv1.OperationResult{{Inserted: 1}}}
 	case *leasedv1.RenewRequest:
 		return &leasedv1.RenewResponse{Lease: lease(request.GetName(), request.GetGeneration())}
+	case *leasedv1.RenewBundleRequest:
+		return s.bundleResponseLocked(request)
 	case *leasedv1.GetRequest:
 		return &leasedv1.GetResponse{State: &leasedv1.LeaseState{Disabled: s.disabled != "", DisabledReason: s.disabled}}
 	case *leasedv1.ReleaseRequest:

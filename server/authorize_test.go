@@ -53,6 +53,9 @@ func requestsOf(t *testing.T, lease string, services ...string) map[string]proto
 			if field := input.Fields().ByName("acquire"); field != nil {
 				request.Set(field, protoreflect.ValueOfMessage((&leasedv1.AcquireRequest{Name: lease}).ProtoReflect()))
 			}
+			if field := input.Fields().ByName("tenures"); field != nil {
+				request.Mutable(field).List().Append(protoreflect.ValueOfMessage((&leasedv1.RenewRequest{Name: lease}).ProtoReflect()))
+			}
 			if field := input.Fields().ByName("also"); field != nil {
 				own := request.Mutable(input.Fields().ByNumber(1)).Message()
 				own.Set(own.Descriptor().Fields().ByName("name"), protoreflect.ValueOfString(lease))
@@ -73,7 +76,7 @@ func TestEveryRegisteredMethodIsDeniedUnlessAllowed(t *testing.T) {
 	t.Parallel()
 	// The API's reference, stated a second time on purpose. A new RPC fails until it is here.
 	documented := map[string]string{
-		"Acquire": "hold", "Renew": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
+		"Acquire": "hold", "Renew": "hold", "RenewBundle": "hold", "Release": "hold", "FencedWrite": "write", "FencedURI": "write",
 		"JointWrite": "write", "JointURI": "write",
 		"Watch": "read", "Check": "read", "Get": "read", "List": "read", "History": "read",
 		"Revoke": "admin", "Handover": "admin", "Disable": "admin", "Enable": "admin", "ForgetJob": "admin", "Purge": "admin",

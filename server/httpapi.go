@@ -78,7 +78,8 @@ func (i *instance) enterHTTP(calls *semaphore.Weighted, method string) (release 
 		return nil, wire.Unavailable("the instance is shutting down")
 	default:
 	}
-	if method == leasedv1.LeaseService_Renew_FullMethodName || method == leasedv1.LeaseService_Release_FullMethodName {
+	renews := method == leasedv1.LeaseService_Renew_FullMethodName || method == leasedv1.LeaseService_RenewBundle_FullMethodName
+	if renews || method == leasedv1.LeaseService_Release_FullMethodName {
 		return func() {}, nil
 	}
 	if !calls.TryAcquire(1) {

@@ -185,6 +185,7 @@ func TestTooManyHTTPCallsAreRefusedButNotRenewals(t *testing.T) {
 	mustSucceed(t, err)
 	wantDetails(t, errorOf(running.enterHTTP(calls, leasePath+"Acquire")), wire.Overloaded)
 	mustSucceed(t, errorOf(running.enterHTTP(calls, leasePath+"Renew")))
+	mustSucceed(t, errorOf(running.enterHTTP(calls, leasePath+"RenewBundle")))
 	release()
 	mustSucceed(t, errorOf(running.enterHTTP(calls, leasePath+"Acquire")))
 }

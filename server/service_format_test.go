@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	leasedv1 "github.com/leasedhq/leased/gen/leased/v1"
+	"github.com/leasedhq/leased/internal/core/lease"
 	"github.com/leasedhq/leased/internal/service/telemetry"
 	"github.com/leasedhq/leased/internal/store/mongodb"
 	"github.com/leasedhq/leased/internal/testing/testbed"
@@ -79,6 +80,7 @@ func record(t *testing.T, path string) {
 	reserved := n.holdBounded(bounded)
 	succeed(n.extend(reserved, 3600, 7200))
 	n.release(reserved)
+	bundleOf(3600, n.grant(&leasedv1.AcquireRequest{Name: "bundled", Ttl: seconds(3600)})).renew(n)
 	n.release(n.hold("purged"))
 	n.purge("purged", 0)
 	mustSucceed(t, n.running.stop())
@@ -162,6 +164,28 @@ func TestFormat2KeepsAScheduledJob(t *testing.T) {
 		fmt.Sprintln(job.GetSlot().GetSchedule(), job.GetLastSuccess().GetJobKey(), job.GetLastTry().GetOutcome().GetExitStatus(), job.GetOverdue()),
 		"@hourly hour-1 7 false\n")
 	wantEqual(t, "the actions", n.story("disabled", 0), "DISABLE :audit")
+}
+
+func TestFormat2KeepsSeatsAHandoverBoundsAndABundle(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.load("testdata/format-2.json")
+	n := s.start()
+	wantEqual(t, "the number of seats", n.state("seated").GetSeats(), 2)
+	wantEqual(t, "the seat", n.state("seated#seat-1").GetLease().GetSeat(), 1)
+	asked := n.state("handed").GetLease().GetHandover()
+	wantEqual(t, "the handover", fmt.Sprintln(asked.GetTo(), asked.GetGrace().AsDuration(), asked.GetReason()), "new 1h0m0s move\n")
+	reserved := n.state("bounded")
+	bounds := reserved.GetPrevious().GetLease().GetBounds()
+	wantEqual(t, "the bounds", fmt.Sprintln(bounds.GetAtLeast().AsDuration(), bounds.GetAtMost().AsDuration()), "1h0m0s 2h0m0s\n")
+	_, err := n.Acquire(n.ctx, &leasedv1.AcquireRequest{Name: "bounded"})
+	wantDetails(t, err, wire.LeaseHeld)
+
+	stored := bundleOf(3600, n.state("bundled").GetLease())
+	stored.id = strings.TrimPrefix(s.storedBundle("bundled"), lease.BundleMark)
+	id, before := stored.id, s.document("bundled").String()
+	wantEqual(t, "the bundle", stored.renew(n).GetBundle(), id)
+	wantEqual(t, "its tenure after a renewal", s.document("bundled").String(), before)
 }
 
 func (s *site) upgrade() (bool, error) {

@@ -79,7 +79,7 @@ func (m *Machine) openBundle(r *BundleRenewal) {
 		if r.ended || err != nil {
 			m.endRenewal(r, err)
 		} else {
-			m.renewSingly(r, nil)
+			m.renewClaims(r, false)
 		}
 	}
 	open.apply(m)
@@ -93,7 +93,7 @@ func (m *Machine) awaitStream(r *BundleRenewal, renewals int64) {
 	r.timer.fire = func() {
 		remove(&bundle.awaiting, r)
 		if m.Ready(m.now) {
-			m.renewSingly(r, nil)
+			m.renewClaims(r, false)
 		} else {
 			m.endRenewal(r, ErrLostContact)
 		}
@@ -109,37 +109,25 @@ func (m *Machine) noteStreamed(bundle *entry, renewals int64) {
 	for len(bundle.awaiting) > 0 && bundle.awaiting[0].renewals <= renewals {
 		r := bundle.awaiting[0]
 		bundle.awaiting = bundle.awaiting[1:]
-		m.renewSingly(r, m.bundles[r.Bundle])
+		m.renewClaims(r, true)
 	}
 }
 
-// renewSingly sends a Join for each claim but those that the known members cover, and
-// drops the members that are not claimed. Known is nil unless the mirror is up to date.
-func (m *Machine) renewSingly(r *BundleRenewal, known *members) {
-	var unclaimed map[string]*entry
-	if known != nil {
-		unclaimed = maps.Clone(known.entries)
-	}
+// renewClaims sends a Join for each claim that the bundle's renewal is not known to cover.
+// Streamed says that the change stream has brought that renewal. Until then none is.
+func (m *Machine) renewClaims(r *BundleRenewal, streamed bool) {
+	m.dropUnclaimed(r)
 	var joins []*Command
 	for i := range r.Claims {
 		claim := &r.Claims[i]
 		join := lease.Join{Renew: claim.Renew, Bundle: r.Bundle, TTL: r.TTL}
-		member := unclaimed[claim.Name]
-		if member != nil && member.state.Current(claim.Generation) {
-			delete(unclaimed, claim.Name)
-			// Only what the stream has brought is known to be no older than the stream.
-			if member.streamed == member.state.Stamp && join.Needless(&member.state) {
-				continue
-			}
+		if streamed && m.entries[claim.Name].covered(join) {
+			continue
 		}
 		claim.Err = ErrStillRenewing
 		joins = append(joins, &Command{Name: claim.Name, Rule: join, then: func(outcome lease.Outcome, err error) {
 			m.joined(r, claim, outcome, err)
 		}})
-	}
-	for _, name := range slices.Sorted(maps.Keys(unclaimed)) {
-		member := unclaimed[name]
-		m.enqueue(member, &Command{Rule: lease.Drop{Generation: member.state.Generation, Bundle: r.Bundle}})
 	}
 
 	r.joining = len(joins)
@@ -151,6 +139,32 @@ func (m *Machine) renewSingly(r *BundleRenewal, known *members) {
 	m.timers.set(&r.timer, m.now.Add(min(r.TTL/6, maxJoinWait)))
 	for _, join := range joins {
 		join.apply(m)
+	}
+}
+
+// covered trusts only a state that the change stream has brought, since no other is known
+// to have lasted until the stream's position. The entry may be nil.
+func (e *entry) covered(join lease.Join) bool {
+	return e != nil && e.streamed == e.state.Stamp && join.Needless(&e.state)
+}
+
+// dropUnclaimed is safe however stale the mirror is. It must not need a prompt stream,
+// or a late one would keep those tenures alive for as long as the bundle.
+func (m *Machine) dropUnclaimed(r *BundleRenewal) {
+	known := m.bundles[r.Bundle]
+	if known == nil {
+		return
+	}
+	unclaimed := maps.Clone(known.entries)
+	for _, claim := range r.Claims {
+		member := unclaimed[claim.Name]
+		if member != nil && member.state.Current(claim.Generation) {
+			delete(unclaimed, claim.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(unclaimed)) {
+		member := unclaimed[name]
+		m.enqueue(member, &Command{Rule: lease.Drop{Generation: member.state.Generation, Bundle: r.Bundle}})
 	}
 }
 

@@ -186,11 +186,14 @@ func (s *script) commit() {
 }
 
 func (s *script) save(change *lease.Change) {
-	if change.Revised {
+	if change.Revised && !change.EndsBundle() {
 		s.stamps++
 		change.State.Stamp = s.stamps
 	}
 	s.stored[change.State.Name] = change.State
+	if change.EndsBundle() {
+		delete(s.stored, change.State.Name)
+	}
 }
 
 func (s *script) abort(why store.Failure) {

@@ -31,7 +31,9 @@ func drawCommand(t *rapid.T, state *State) Command {
 		request.Digest = []byte("bounded")
 		request.Limits = &Limits{AtLeast: time.Minute, AtMost: 2 * time.Minute}
 	}
+	bundle := rapid.SampledFrom([]string{bundleOne, bundleTwo}).Draw(t, "bundle")
 	return rapid.SampledFrom([]Command{
+		join(generation, bundle), join(state.Generation, bundle), Drop{generation, bundle},
 		ReachBound{}, Extend{Generation: generation, Limits: Limits{AtMost: time.Second}},
 		request, request, request, request, Renew{Generation: generation}, Renew{Generation: generation, Value: &key},
 		Release{Generation: max(generation, 1), CompleteJob: choice}, Lapse{state.Countdown()}, OpenFence{generation}, Revoke{Force: choice},
@@ -55,6 +57,7 @@ func TestAnyCommandsKeepTheRules(t *testing.T) {
 				commands[i] = drawCommand(t, &w.state)
 			}
 			w.now = w.now.Add(rapid.SampledFrom([]time.Duration{0, time.Second, time.Minute}).Draw(t, "pause"))
+			w.bundles[bundleOne] = rapid.Bool().Draw(t, "lasts")
 			before, described := w.state, fmt.Sprintf("%+v", w.state)
 			change, outcomes := w.commit(commands...)
 
@@ -65,6 +68,7 @@ func TestAnyCommandsKeepTheRules(t *testing.T) {
 				t.Fatalf("changed is %t, but Writes is %t and After is %t", changed, change.Writes(), w.state.After(&before))
 			}
 			checkHandovers(t, change, commands, outcomes)
+			checkBundles(t, change, commands, w.bundles)
 			for _, event := range change.Events {
 				switch generation := event.Tenure.Generation; {
 				case event.Kind == EventAcquired && current == 0 && generation > highest:

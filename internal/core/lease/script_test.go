@@ -18,17 +18,20 @@ type world struct {
 	history  map[int64]*Tenure
 	// unseen is how much of the bounds' age the instance has missed, as after a restart.
 	unseen time.Duration
+	// bundles are those that last.
+	bundles liveBundles
 }
 
 func newWorld() *world {
 	return &world{
 		state: Unused("job", 0), now: time.Unix(1000, 0),
 		receipts: map[string]*Receipt{}, jobs: map[string]*Job{}, history: map[int64]*Tenure{},
+		bundles: liveBundles{},
 	}
 }
 
 func (w *world) commit(commands ...Command) (*Change, []Outcome) {
-	setting := Setting{Now: w.now, Facts: Facts{map[string]*Receipt{}, map[string]*Job{}, map[int64]*Tenure{}}}
+	setting := Setting{Now: w.now, Others: w.bundles, Facts: Facts{map[string]*Receipt{}, map[string]*Job{}, map[int64]*Tenure{}}}
 	if tenure := w.state.Tenure; tenure.Bounds != nil {
 		age := max(w.now.Sub(tenure.Bounds.SetAt)-w.unseen, 0)
 		setting.Age = Age{Counted: age, Estimated: age}

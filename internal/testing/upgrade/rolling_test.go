@@ -110,6 +110,8 @@ func TestNoHolderLosesItsLeaseInARollingUpgrade(t *testing.T) {
 	endpoints := a.Address + "," + b.Address
 	jobs := []job{startJob(a, endpoints, "released", released, current), startJob(a, endpoints, "current", current, released)}
 	uriRequest := &leasedv1.FencedURIRequest{Name: "gateway", Generation: a.hold("gateway").GetGeneration()}
+	many := holdMany(s, a.Address, b.Address)
+	many.awaitRenewed(0)
 
 	a.replace(s.current)
 	checkShared(a, b, "forward")
@@ -118,6 +120,7 @@ func TestNoHolderLosesItsLeaseInARollingUpgrade(t *testing.T) {
 	s.expect(s.command(s.current, "upgrade"), 1, "an older instance is running")
 	s.expect(s.command(s.current, "doctor"), 0, "run `leased upgrade`")
 	awaitProgress(b, jobs)
+	many.awaitRenewed(0)
 
 	b.replace(s.current)
 	if _, err := a.FencedURI(ctx, uriRequest); wire.ReasonOf(err) != wire.UpgradeNeeded || !strings.Contains(err.Error(), "leased upgrade") {
@@ -143,6 +146,7 @@ func TestNoHolderLosesItsLeaseInARollingUpgrade(t *testing.T) {
 	s.expectReleasedRefusesToStart()
 	checkShared(a, b, "switched")
 	awaitProgress(a, jobs)
+	many.awaitRenewed(len(many.held))
 	checkGateway(a, uriRequest)
 
 	for _, job := range jobs {
