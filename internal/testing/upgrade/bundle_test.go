@@ -5,7 +5,6 @@ package upgrade
 import (
 	"context"
 	"fmt"
-	"testing"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
