@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -40,12 +39,7 @@ func newQueueRig(t *testing.T, uri, database string) *queueRig {
 	r.must(err)
 	r.store, err = Open(t.Context(), Config{URI: uri, Database: database, Telemetry: recorder})
 	r.must(err)
-	var running sync.WaitGroup
-	running.Go(func() { r.store.Run(t.Context()) })
-	t.Cleanup(func() {
-		running.Wait()
-		r.store.Close()
-	})
+	t.Cleanup(r.store.Close)
 	return r
 }
 
@@ -253,6 +247,32 @@ func TestAStreamHasAGapWhereItCannotReadThePages(t *testing.T) {
 	r.checkStream(0)
 	if states, err := r.follow(1); !errors.Is(err, store.ErrGap) || len(states) > 0 {
 		t.Fatalf("got %d states and %v, want a gap", len(states), err)
+	}
+}
+
+func TestAfterRestoreMendsPagesThatDoNotMatchTheirLease(t *testing.T) {
+	r := newQueueRig(t, testbed.Mongo(t), testbed.Database(t))
+	r.revise(r.newcomers(100))
+	r.revise(r.state.Queue[1:])
+	pages := r.store.own.Collection(pagesCollection)
+	_, err := pages.DeleteOne(t.Context(), bson.M{"_id": pageKey(r.state.Name, 2)})
+	r.must(err)
+	_, err = pages.InsertOne(t.Context(), bson.M{"_id": pageKey(r.state.Name, 99)})
+	r.must(err)
+	read := func(t store.Transaction) error {
+		_, err := t.ReadLeases([]string{r.state.Name})
+		return err
+	}
+	if _, err := r.transact(read); !errors.Is(err, errMissingPage) {
+		t.Fatalf("a read without a page gave %v", err)
+	}
+
+	_, err = AfterRestore(t.Context(), testbed.Mongo(t), r.store.own.Name(), 0)
+	r.must(err)
+	_, err = r.transact(read)
+	r.must(err)
+	if left := r.storedPages(); left != 0 {
+		t.Fatalf("%d pages are left", left)
 	}
 }
 
