@@ -12,8 +12,8 @@ import (
 
 const (
 	bulkDocuments, insertedDocuments = 100_000, 10_000
-	// bulkRounds is few, because one call outlasts a round.
-	bulkRounds = 3
+	// bulkRounds is one, because a single call lasts for many rounds.
+	bulkRounds = 1
 
 	growthFactor = 10
 	// timeTolerance allows for the spread between two single runs. Time that grew

@@ -99,7 +99,7 @@ func (c contest) run(ctx context.Context, lab *lab) ([]result, error) {
 			}
 		}
 		if index > 0 {
-			results = append(results, compare(c.peers[index-1].target, c.unit, samples[0][warmUps:], samples[index][warmUps:]))
+			results = append(results, compare(c.peers[index-1].target.on(lab.members), c.unit, samples[0][warmUps:], samples[index][warmUps:]))
 		}
 	}
 	return results, nil

@@ -115,7 +115,7 @@ func idleConnections(ctx context.Context, lab *lab) ([]result, error) {
 		return nil, err
 	}
 
-	idle, err := metered(service.servers(), func() (sample, error) { return sample{elapsed: time.Second}, pause(ctx, time.Second) })
+	idle, err := meteredPause(ctx, service.servers(), time.Second)
 	if err != nil {
 		return nil, err
 	}

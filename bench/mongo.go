@@ -17,9 +17,10 @@ import (
 const dataDatabase = "bench"
 
 type replicaSet struct {
-	uri    string
-	ids    []int
-	client *mongo.Client
+	uri     string
+	ids     []int
+	client  *mongo.Client
+	members []*localmongo.Member
 }
 
 func (l *lab) startMongo(ctx context.Context) (*replicaSet, error) {
@@ -31,8 +32,8 @@ func (l *lab) startMongo(ctx context.Context) (*replicaSet, error) {
 		return nil, err
 	}
 	l.onClose(func() { _ = running.Stop() })
-	set := &replicaSet{uri: running.URI()}
-	for _, member := range running.Members() {
+	set := &replicaSet{uri: running.URI(), members: running.Members()}
+	for _, member := range set.members {
 		set.ids = append(set.ids, member.PID())
 	}
 	set.client, err = l.connect(ctx, set.uri)
@@ -59,6 +60,20 @@ func (l *lab) directMongo(ctx context.Context) (*replicaSet, error) {
 }
 
 func (r *replicaSet) servers() processes { return processes{"mongod": r.ids} }
+
+func (r *replicaSet) killPrimary(ctx context.Context) error {
+	var hello struct{ Primary string }
+	if err := r.client.Database("admin").RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Decode(&hello); err != nil {
+		return err
+	}
+	for _, member := range r.members {
+		if member.Address() == hello.Primary {
+			member.Kill()
+			return nil
+		}
+	}
+	return fmt.Errorf("the primary, %q, is none of the members", hello.Primary)
+}
 
 // counters is a collection of documents {_id, n}, in which each caller has a
 // batch of its own and adds one to every n with each call.

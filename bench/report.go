@@ -20,6 +20,12 @@ const (
 	reportEnd   = "<!-- end of results -->"
 )
 
+const rawHeading = `## All figures
+
+Each figure is the median of the rounds, with the lowest and highest round in brackets. The ratio is the median of
+leased divided by the other's. The floor is what leased must reach, and the goal is what it aims for.
+[Workloads](#workloads) says what each row does.`
+
 // writeReport puts the results into the page at path, and their chart beside it.
 func writeReport(path string, results []result, machine string) error {
 	before, after, err := readPage(path)
@@ -31,7 +37,8 @@ func writeReport(path string, results []result, machine string) error {
 		return err
 	}
 	var page strings.Builder
-	fmt.Fprintf(&page, "%s%s\n\n![The ratios of the table below, as bars](%s)\n\n%s\n\n", before, reportBegin, filepath.Base(chartPath), machine)
+	fmt.Fprintf(&page, "%s%s\n\n%s\n%s\n\n%s\n\n", before, reportBegin, summary(results), machine, rawHeading)
+	fmt.Fprintf(&page, "![The ratios of the table below, as bars](%s)\n\n", filepath.Base(chartPath))
 	if err := writeTables(&page, results); err != nil {
 		return err
 	}

@@ -65,6 +65,29 @@ func TestTables(t *testing.T) {
 	}
 }
 
+func TestSummaryShowsOnlyWhatItsWordsDescribe(t *testing.T) {
+	election := judgeKept(figure{}, 99_999, 100_000, sample{})
+	election.Workload, election.Members, election.Callers = "keep-many/election", 3, 100
+	fewCallers := exampleResults()[1]
+	fewCallers.Workload, fewCallers.Callers = "write-one-lease", 2
+	got := strings.Join(strings.Fields(summary([]result{fewCallers, election})), " ")
+	if !strings.HasSuffix(got, "--- | | Leases still held after MongoDB's primary is killed | | **99,999 leases** (before: 100,000) |") {
+		t.Errorf("got %s", got)
+	}
+	for _, line := range headlines() {
+		if usualCallers(line.workload) == 0 {
+			t.Errorf("no workload is called %s", line.workload)
+		}
+	}
+}
+
+func TestFloorFollowsTheMembers(t *testing.T) {
+	both, each := target{Floor: 0.6}, target{Floor: 1.5, floorOnThree: 1}
+	if both.on(3).Floor != 0.6 || each.on(1).Floor != 1.5 || each.on(3).Floor != 1 {
+		t.Errorf("got %v, %v and %v", both.on(3), each.on(1), each.on(3))
+	}
+}
+
 func TestChartPutsWinsRightAndLossesLeft(t *testing.T) {
 	var svg struct {
 		Rectangles []struct {
@@ -115,7 +138,7 @@ func TestReportReplacesOnlyTheResults(t *testing.T) {
 	content, _ := os.ReadFile(path)
 	page := string(content)
 	if !strings.HasPrefix(page, "before\n"+reportBegin) || !strings.HasSuffix(page, reportEnd+"\nafter\n") || strings.Contains(page, "stale") ||
-		!strings.Contains(page, "(page.svg)\n\nthis machine\n\n| Workload") {
+		!strings.Contains(page, "|\n\nthis machine\n\n## All figures") || !strings.Contains(page, "(page.svg)\n\n| Workload") {
 		t.Errorf("got:\n%s", page)
 	}
 	if svg, err := os.ReadFile(filepath.Join(filepath.Dir(path), "page.svg")); string(svg) != chart(exampleResults()) {

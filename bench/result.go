@@ -18,6 +18,15 @@ type target struct {
 	Goal  float64 `json:"goal,omitzero"`
 	// P99Limit, if set, is part of the floor.
 	P99Limit float64 `json:"p99_limit_ms,omitzero"`
+	// floorOnThree, if set, takes the place of Floor on three members.
+	floorOnThree float64
+}
+
+func (t target) on(members int) target {
+	if members == 3 && t.floorOnThree > 0 {
+		t.Floor = t.floorOnThree
+	}
+	return t
 }
 
 // A result is one comparison, and one line of --json.

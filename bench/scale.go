@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/leasedhq/leased/client"
@@ -73,11 +72,11 @@ func holdFleet(ctx context.Context, lab *lab, size int, length time.Duration) (h
 		return held, 0, err
 	}
 
-	held, err = metered(service.servers(), func() (sample, error) { return sample{elapsed: length}, pause(ctx, length) })
+	held, err = meteredPause(ctx, service.servers(), length)
 	if err != nil {
 		return held, 0, err
 	}
-	if kept, err = countKept(ctx, service, leases); err != nil {
+	if kept, err = countKept(ctx, service, "fleet", leases); err != nil {
 		return held, 0, err
 	}
 	// A watcher has counted only if it still hears of a change.
@@ -125,18 +124,6 @@ func awaitEvent(next func() (*leasedv1.WatchResponse, error, bool), wanted lease
 	}
 }
 
-// countKept counts the leases that both their holder and the service take for current.
-func countKept(ctx context.Context, service *service, leases []*client.Lease) (int, error) {
-	current := make([]bool, len(leases))
-	err := inParallel(len(leases), func(index int) (err error) {
-		if lease := leases[index]; lease.Context().Err() == nil {
-			current[index], err = service.client.Check(ctx, lease.Name(), lease.Generation())
-		}
-		return err
-	})
-	return len(slices.DeleteFunc(current, func(kept bool) bool { return !kept })), err
-}
-
 func judgeKept(leased figure, kept, taken int, measured sample) result {
 	return judge(target{Against: "leases-taken", Floor: 1}, "leases", leased.scoring(float64(kept)), figure{}.scoring(float64(taken)), measured)
 }
@@ -148,7 +135,7 @@ func saturation(ctx context.Context, lab *lab) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	// They share the writers' client, and so its connection.
+	// They share the writers' client, and so its connection, and are renewed as a bundle.
 	holders, err := acquireAll(ctx, service.client, "holder", smallFleet)
 	if err != nil {
 		return nil, err
@@ -163,7 +150,7 @@ func saturation(ctx context.Context, lab *lab) ([]result, error) {
 	if err != nil {
 		return nil, err
 	}
-	kept, err := countKept(ctx, service, holders)
+	kept, err := countKept(ctx, service, "holder", holders)
 	if err != nil {
 		return nil, err
 	}

@@ -48,13 +48,17 @@ func table(rows [][]string) string {
 
 func (f figure) spread() string {
 	if f.Min == f.Max {
-		// A count of leases must not be rounded: 9,999 of 10,000 is a failure.
-		if f.Median == math.Trunc(f.Median) {
-			return grouped(f.Median)
-		}
-		return number(f.Median)
+		return f.middle()
 	}
-	return fmt.Sprintf("%s (%s to %s)", number(f.Median), number(f.Min), number(f.Max))
+	return fmt.Sprintf("%s (%s to %s)", f.middle(), number(f.Min), number(f.Max))
+}
+
+func (f figure) middle() string {
+	// A count of leases must not be rounded: 9,999 of 10,000 is a failure.
+	if f.Min == f.Max && f.Median == math.Trunc(f.Median) {
+		return grouped(f.Median)
+	}
+	return number(f.Median)
 }
 
 func (f figure) costs(labels ...string) []string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -58,6 +59,11 @@ func metered(servers processes, work func() (sample, error)) (sample, error) {
 	}
 	measured.usage = used
 	return measured, err
+}
+
+// meteredPause measures what the servers take while the benchmark only waits.
+func meteredPause(ctx context.Context, servers processes, length time.Duration) (sample, error) {
+	return metered(servers, func() (sample, error) { return sample{elapsed: length}, pause(ctx, length) })
 }
 
 // read returns each program's CPU time since it started, and its resident memory now.

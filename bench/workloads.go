@@ -27,7 +27,7 @@ func workloads() []workload {
 			unit: "writes/s", leased: leasedWrites{oneLease: true, batch: 1}.prepare,
 			peers: []peer{
 				{mongoWrites(1), target{Against: "mongo", Floor: 2, Goal: 5}},
-				{etcdWrites, target{Against: "etcd", Goal: 1}},
+				{etcdWrites, target{Against: "etcd", Floor: 0.8, floorOnThree: 0.7, Goal: 1}},
 			},
 		}.run},
 		{name: "write-many-leases", callers: many, run: contest{
@@ -51,12 +51,12 @@ func workloads() []workload {
 			unit: "cycles/s", leased: leasedLocks(ownLock),
 			peers: []peer{
 				{mongoLocks, target{Against: "mongo", Floor: 1.5, Goal: 5}},
-				{etcdLocks(ownLock), target{Against: "etcd", Goal: 1}},
+				{etcdLocks(ownLock), target{Against: "etcd", Floor: 0.6, Goal: 1}},
 			},
 		}.run},
 		{name: "handoff", callers: 16, run: contest{
 			unit: "hand-offs/s", leased: leasedLocks(sharedLock), narrow: true,
-			peers: []peer{{etcdLocks(sharedLock), target{Against: "etcd", Floor: 1, Goal: 3}}},
+			peers: []peer{{etcdLocks(sharedLock), target{Against: "etcd", Floor: 1.5, floorOnThree: 1, Goal: 3}}},
 		}.run},
 		{name: "long-queue", callers: 1000, run: longQueue},
 		{name: "renew", callers: many, run: contest{
@@ -65,6 +65,10 @@ func workloads() []workload {
 				{mongoRenewals, target{Against: "mongo", Floor: 2.5, Goal: 10}},
 				{etcdRenewals, target{Against: "etcd", Goal: 1}},
 			},
+		}.run},
+		{name: "renew-bundle", callers: many, run: contest{
+			unit: "renewals/s", leased: bundleRenewals,
+			peers: []peer{{etcdRenewals, target{Against: "etcd", Goal: 1}}},
 		}.run},
 		{name: "expiry", callers: many, run: contest{
 			unit: "ms late", leased: leasedExpiry, fixedRounds: expiryRounds,
@@ -110,6 +114,7 @@ func workloads() []workload {
 		{name: "large-writes", callers: 40, oneMemberOnly: true, run: largeWrites},
 		{name: "saturation", callers: many, run: saturation},
 		{name: "scale", callers: many, oneMemberOnly: true, run: scale},
+		{name: "keep-many", callers: 100, run: keepMany},
 	}
 }
 
@@ -125,7 +130,7 @@ func (t turn) String() string { return fmt.Sprintf("%s (members: %d)", t.workloa
 // data, memory or backlog.
 func (t turn) measure(ctx context.Context, settings settings, parent string) ([]result, error) {
 	// Only a server that hangs gets near this.
-	limit := 5*time.Minute + 2*settings.hold + 10*time.Duration(settings.rounds)*settings.round
+	limit := 8*time.Minute + 2*settings.hold + 10*time.Duration(settings.rounds)*settings.round
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	dir, err := os.MkdirTemp(parent, "")
@@ -136,7 +141,10 @@ func (t turn) measure(ctx context.Context, settings settings, parent string) ([]
 	results, err := t.workload.run(ctx, lab)
 	lab.close()
 	for index := range results {
-		results[index].Workload, results[index].Members, results[index].Callers = t.workload.name, t.members, lab.callers
+		// A workload of several parts names them itself.
+		results[index].Workload = cmp.Or(results[index].Workload, t.workload.name)
+		results[index].Members = t.members
+		results[index].Callers = lab.callers
 	}
 	return results, errors.Join(err, os.RemoveAll(dir))
 }
