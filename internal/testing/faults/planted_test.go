@@ -37,7 +37,7 @@ func TestTheCheckersCatchPlantedBugs(t *testing.T) {
 		},
 		{
 			"an expiry that ignores renewals",
-			[]overlay.Patch{{File: "internal/core/lease/tenure.go", Old: "if l.Countdown != c.State.Countdown() {", New: "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {"}},
+			[]overlay.Patch{{File: "internal/core/lease/tenure.go", Old: "if l.Countdown != c.State.Countdown()", New: "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown()"}},
 			(*run).renewUnseen,
 			[]string{"G6 monotonic"},
 		},

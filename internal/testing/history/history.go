@@ -32,6 +32,7 @@ const (
 	Read    Kind = "read"
 
 	Handover    Kind = "handover"
+	RenewBundle Kind = "renew bundle"
 	GatewayRead Kind = "gateway read"
 )
 
@@ -84,6 +85,10 @@ type Call struct {
 	// To and Grace are those of a Handover.
 	To    string
 	Grace time.Duration
+	// Keeper names one life of a client with one bundle, in a RenewBundle and in the Renews that stand for its Claims.
+	// Bundle is the one offered, and then the one in the answer.
+	Keeper, Bundle string
+	Claims         []Claim
 	// Slow marks a Write whose own statements take long.
 	Slow bool
 
@@ -177,6 +182,8 @@ type Disturbance struct {
 // History is a whole run.
 type History struct {
 	Calls []Call
+	// Rounds holds each Keeper's RenewBundle calls, in the order of their answers.
+	Rounds map[string][]Call
 	// Watchers holds each watcher's events. Each watched every name, to the end.
 	Watchers     [][]Event
 	Tenures      map[string][]Tenure

@@ -50,6 +50,8 @@ type tenure struct {
 	released, revoked, forced time.Duration
 	// overstayed is the first moment at which a handover lets the service revoke it.
 	overstayed time.Duration
+	// keeper is the client that has listed it in a bundle, if any has.
+	keeper string
 }
 
 // segment is what one watcher saw of one lease from one snapshot to the next.
@@ -179,6 +181,7 @@ func (t *tenure) report(at time.Duration, over bool) {
 }
 
 func (t *tenure) noteCall(call *Call) {
+	t.keeper = cmp.Or(t.keeper, call.Keeper)
 	if call.showsCurrent() || call.showsEnded() {
 		t.report(call.Answered, call.showsEnded())
 	}

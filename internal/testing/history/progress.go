@@ -16,7 +16,7 @@ const (
 
 // prompt is G7: a silent tenure lapses on time or as a grace ends, and a waiter does not stand before a
 // free lease. Dead instances and vanished waiters may delay a hand-off by isolation in
-// all. Any other disturbance leaves it unjudged.
+// all. Any other disturbance leaves it unjudged, and so does a death for a tenure in a bundle.
 func prompt(l *lease, f *findings) {
 	for i, t := range l.tenures {
 		if t.request == nil || t.Reason == Revoked {
@@ -26,7 +26,10 @@ func prompt(l *lease, f *findings) {
 		since, lapse, delay := min(t.released, t.ended), t.ended, time.Duration(0)
 		if t.Reason == Expired {
 			since = max(t.touched, t.began)
-			lapse = l.afterGrace(since, since+l.history.longest(t.request.TTL))
+			lapse = l.afterGrace(since, l.keptUntil(t)+l.history.longest(t.request.TTL))
+			if t.keeper != "" {
+				allowed = bundleTakeover + l.history.Slack
+			}
 			delay = l.history.longest(t.request.LockDelay)
 			if l.writing(t, lapse, lapse+allowed) {
 				allowed += eviction
@@ -45,7 +48,8 @@ func prompt(l *lease, f *findings) {
 		}
 		if !l.calm(since, due) || l.vanished(free) {
 			due = l.dueAfterDeaths(lapse, delay+l.history.longest(isolation)+l.history.Slack)
-			if l.disturbed(since, due, func(d Disturbance) bool { return !d.Dead }) > 0 || l.renewedUnheard(t) || next.began > due && l.grantedUnheard(next) {
+			excuses := func(d Disturbance) bool { return !d.Dead || t.keeper != "" && t.Reason == Expired }
+			if l.disturbed(since, due, excuses) > 0 || l.renewedUnheard(t) || next.began > due && l.grantedUnheard(next) {
 				continue
 			}
 		}

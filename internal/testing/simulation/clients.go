@@ -69,6 +69,13 @@ func (w *world) startClients() {
 		add("handed", time.Hour, (*client).linger)
 	}
 	add("handed", time.Hour, (*client).direct)
+	for i := range 2 {
+		group := fmt.Sprint("bundled", i)
+		add(group, 20*time.Second, (*client).keep)
+		add(group, 20*time.Second, (*client).keep)
+		add(group, 20*time.Second, (*client).contendWithKeepers)
+		add(group, 20*time.Second, (*client).operateOnKeepers)
+	}
 }
 
 func (c *client) name() string {
@@ -147,10 +154,13 @@ func (c *client) queue() {
 	}
 }
 
-// contend fights for a lease, uses it, and leaves it in one of many ways.
-func (c *client) contend() {
+func (c *client) contend() { c.contendFor(c.name()) }
+
+// contendFor fights for a lease, uses it, and leaves it in one of many ways.
+func (c *client) contendFor(name string) {
 	c.pause(100 * time.Millisecond)
 	r := c.acquire(c.between(wire.MinTTL, 2*time.Second), pick(c.world, 0, 300*time.Millisecond, 2*time.Second, 8*time.Second))
+	r.Name = name
 	if c.chance(5) {
 		r.LockDelay = c.between(0, 500*time.Millisecond)
 	}

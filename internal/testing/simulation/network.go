@@ -75,7 +75,7 @@ func (w *world) exchange(s *server, r request, timeout time.Duration) history.Ca
 		})
 	}
 	call.Answered = w.clock.Now()
-	w.History.Calls = append(w.History.Calls, call)
+	w.History.Record(call)
 	return call
 }
 

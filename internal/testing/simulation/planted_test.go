@@ -28,12 +28,44 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 			"start.Add(countdown.Length)", "start.Add(countdown.Length+100*time.Millisecond)",
 		},
 		{
+			"a tenure that leaves its bundle with its old countdown", "G6 monotonic", core + "lease/bundle.go",
+			"\t\tc.restartCountdown()\n", "",
+		},
+		{
+			"a bundle's answer that does not wait for the stream", "G1 exclusive", core + "instance/bundle_renewal.go",
+			"bundle.awaiting[0].renewals <= renewals", "true",
+		},
+		{
+			"an expiry that ignores the bundle", "G6 monotonic", core + "lease/tenure.go",
+			" || c.keptByBundle()", "",
+		},
+		{
+			"a bundle's renewal that does not swap", "G1 exclusive", core + "lease/bundle.go",
+			"\tc.revise()\n", "",
+		},
+		{
+			"a countdown from before the tenure left its bundle", "G6 monotonic", core + "instance/conclude.go",
+			" && !change.LeavesBundle()", "",
+		},
+		{
+			"a bundle that keeps a tenure that is left out", "G18 left out", core + "lease/bundle.go",
+			"c.State.InBundle() == d.Bundle", "false",
+		},
+		{
+			"a tenure named as ended because it cannot join", "G18 ended", core + "lease/bundle.go",
+			"\tif fits &&", "\tif !fits {\n\t\treturn c.lost(j.Generation)\n\t}\n\tif fits &&",
+		},
+		{
+			"a dead client's tenures that wait for another instance", "G7 prompt", core + "instance/conclude.go",
+			"m.lapseMembersFrom(e.name, m.now)", "",
+		},
+		{
 			"dead instances' waiters passed over one by one", "G7 prompt", core + "instance/deadlines.go",
 			"if len(e.silent.seen) > 0 {", "if false {",
 		},
 		{
 			"an expiry that ignores renewals", "G6 monotonic", core + "lease/tenure.go",
-			"if l.Countdown != c.State.Countdown() {", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown() {",
+			"if l.Countdown != c.State.Countdown()", "if l.Countdown.Renewals = c.State.Renewals; l.Countdown != c.State.Countdown()",
 		},
 		{
 			"an end that leaves the fence open", "G3 fenced", core + "lease/change.go",
@@ -105,7 +137,7 @@ func TestTheSimulationCatchesPlantedBugs(t *testing.T) {
 		},
 	}
 	if testing.Short() {
-		bugs = bugs[:3]
+		bugs = bugs[:4]
 	}
 	for _, bug := range bugs {
 		t.Run(bug.name, func(t *testing.T) {

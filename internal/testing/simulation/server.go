@@ -70,6 +70,8 @@ func (w *world) serve(s *server, r *request, reply func(history.Call)) (abandon 
 	switch r.Kind {
 	case history.Write:
 		return s.coordinator.SubmitWrite(w.writeFor(r), receive)
+	case history.RenewBundle:
+		return w.serveBundle(s, r.Call, reply)
 	case history.Purge:
 		s.process.Go(func() {
 			// No lease is too young, however far apart the wall clocks are.

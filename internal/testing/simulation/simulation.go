@@ -78,7 +78,7 @@ func Run(seed uint64) Result {
 // Judge gives every checker's verdict. A lease that is not linearizable is drawn in the directory.
 func (r Result) Judge(directory string) ([]history.Verdict, error) {
 	linearizable, err := history.Linearize(r.History, directory)
-	verdicts := slices.Concat(history.Judge(r.History), history.JudgeSeats(r.History), history.JudgeHandovers(r.History))
+	verdicts := slices.Concat(history.Judge(r.History), history.JudgeSeats(r.History), history.JudgeHandovers(r.History), history.JudgeBundles(r.History))
 	return append(verdicts, history.JudgeJoint(r.History), history.JudgePauses(r.History), linearizable, r.Settled), err
 }
 
@@ -122,7 +122,7 @@ func (w *world) settle() {
 	w.Settled.Cases++
 	for _, state := range activeLeases(auditor) {
 		w.Settled.Violations = append(w.Settled.Violations,
-			fmt.Sprintf("%s: still %s, with %d places, %v after the last call", state.Name, state.Phase, len(state.Queue), settleTime))
+			fmt.Sprintf("%q: still %s, with %d places, %v after the last call", state.Name, state.Phase, len(state.Queue), settleTime))
 	}
 	w.outside.Pause(watcherPatience + time.Second)
 
@@ -140,7 +140,8 @@ func (w *world) settle() {
 
 func activeLeases(auditor store.Store) (active []lease.State) {
 	at := must(auditor.Now(context.Background()))
-	for state, err := range auditor.Leases(context.Background(), at, store.Scan{ActiveOnly: true}) {
+	leasesAndBundles := []store.Selection{{Prefix: lease.BundleMark}, {}}
+	for state, err := range store.LeasesIn(context.Background(), auditor, at, store.Scan{ActiveOnly: true}, leasesAndBundles) {
 		active = append(active, must(state, err))
 	}
 	return active
