@@ -35,6 +35,8 @@ func (r *run) perform(ctx context.Context, call *history.Call) error {
 		call.Seat = int(granted.GetSeat())
 	case history.Renew:
 		_, err = instance.leases.Renew(ctx, &leasedv1.RenewRequest{Name: call.Name, Generation: call.Generation})
+	case history.RenewBundle:
+		err = renewBundle(ctx, instance.leases, call)
 	case history.Release:
 		_, err = instance.leases.Release(ctx, &leasedv1.ReleaseRequest{Name: call.Name, Generation: call.Generation, CompleteJob: call.CompleteJob})
 	case history.Revoke:
@@ -147,7 +149,7 @@ func (r *run) send(call history.Call, timeout time.Duration) history.Call {
 	err := r.perform(ctx, &call)
 	call.Answered = r.now()
 	classify(&call, err)
-	r.record(func(h *history.History) { h.Calls = append(h.Calls, call) })
+	r.record(func(h *history.History) { h.Record(call) })
 	return call
 }
 

@@ -49,7 +49,7 @@ func withoutCases(verdicts []history.Verdict) (checkers []string) {
 	return checkers
 }
 
-// arrangeCases has a driver retry, a handover, and a lease pass from a job's holder to a waiter and by expiry to another.
+// arrangeCases has a driver retry, a handover, a bundle, and a lease pass from a job's holder to a waiter and by expiry to another.
 func (r *run) arrangeCases() {
 	name := fmt.Sprint("arranged-", r.requestID())
 	r.retryElsewhere(name + "-gateway")
@@ -57,6 +57,7 @@ func (r *run) arrangeCases() {
 	r.runBriefly(name + "-pausing")
 	r.handOverToTheLast(name+"-handed", func() {})
 	r.shareSeats(name + "-seats")
+	r.leaveOut(name+"-bundle", 500*time.Millisecond)
 
 	job := r.acquire(name, time.Minute, 0)
 	job.JobKey = "job"

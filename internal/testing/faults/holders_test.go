@@ -32,11 +32,14 @@ func TestSlowLiveHoldersOutlastFailoversAndRestarts(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r := record(startCluster(startReplicaSet(t, localmongo.Options{Members: 3, CatchUpTimeout: c.catchUp})))
-			live := r.holdMany(1000, c.ttl)
+			bundled := r.holdBundled(r.newClient(), 1000, c.ttl)
+			live := r.holdSingly(1000, c.ttl)
+			live.leases = append(live.leases, bundled.leases...)
 			dead := r.expect(history.Done, r.acquire("dead", c.ttl, 0))
 			for _, fault := range mongoFaults()[:2] {
 				if live.awaitRenewals("a quiet spell"); c.worstMoment {
-					r.await("a lease with the least time left", live.overdue)
+					// Of those that are renewed singly, some always have as little.
+					r.await("a bundle with the least time left", bundled.overdue)
 				} else {
 					// A new value goes out in a renewal at once.
 					each(t, len(live.leases), func(i int) error { return live.leases[i].SetValue(t.Context(), fault.name) })
@@ -69,10 +72,11 @@ type holders struct {
 	leases []*client.Lease
 }
 
-func (c *cluster) holdMany(count int, ttl time.Duration) holders {
+// holdSingly gives each lease a slightly longer TTL than the last, so that none is bundled.
+func (c *cluster) holdSingly(count int, ttl time.Duration) holders {
 	connected, leases := c.newClient(), make([]*client.Lease, count)
 	each(c.t, count, func(i int) (err error) {
-		leases[i], err = connected.Acquire(c.t.Context(), fmt.Sprint("live/", i), client.TTL(ttl))
+		leases[i], err = connected.Acquire(c.t.Context(), fmt.Sprint("live/", i), client.TTL(ttl+time.Duration(i)*time.Microsecond))
 		return err
 	})
 	return holders{c, ttl, leases}
@@ -93,10 +97,11 @@ func (h holders) awaitRenewals(after string) {
 }
 
 // overdue reports whether some lease has gone nearly as long without a renewal as any does.
+// A bundle's jitter lets it get that far in about every other round.
 func (h holders) overdue() bool {
 	return slices.ContainsFunc(h.leases, func(lease *client.Lease) bool {
 		deadline, _ := lease.Deadline()
-		return time.Until(deadline) < wire.ValidFor(h.ttl)-wire.RenewAfter(h.ttl)*97/100
+		return time.Until(deadline) < wire.ValidFor(h.ttl)-wire.RenewAfter(h.ttl)*90/100
 	})
 }
 

@@ -62,6 +62,7 @@ func TestTheMainJobRunsThroughMongosIntoShardedCollections(t *testing.T) {
 		r.next(stream, leasedv1.EventType_EVENT_TYPE_ACQUIRED)
 		took("an event beside a quiet shard", quietShard+slack)
 	}
+	r.checkBundlesBesideAQuietShard()
 
 	leader := r.expect(history.Done, r.acquire("leader", shortTTL, 0))
 	stop := r.keepRenewing(leader)

@@ -19,7 +19,7 @@ func (r *run) judge() (*history.History, []history.Verdict) {
 	must(r.t, err)
 	joint := []history.Verdict{history.JudgeJoint(whole), history.JudgeJointGateway(whole)}
 	return whole, slices.Concat(history.Judge(whole), history.JudgeGateway(whole), history.JudgeSeats(whole), joint, history.JudgeHandovers(whole),
-		[]history.Verdict{history.JudgePauses(whole), linearizable})
+		history.JudgeBundles(whole), []history.Verdict{history.JudgePauses(whole), linearizable})
 }
 
 // verify judges the run and reports the result.

@@ -73,6 +73,7 @@ func (r *run) work(ctx context.Context, seed uint64) {
 	const firstJointID = 1000 // Past every other worker's.
 	workers.Go(func() { r.workJointly(ctx, seed, firstJointID) })
 	workers.Go(func() { r.workInSeats(ctx, seed) })
+	workers.Go(func() { r.workInBundles(ctx, seed) })
 	r.workThroughGateways(ctx, seed, 2*contests*rivals)
 	workers.Wait()
 }

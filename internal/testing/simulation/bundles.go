@@ -32,13 +32,16 @@ func (c *client) operateOnKeepers() { c.operateOn(c.bundledName()) }
 
 // keep lives for some rounds, and then dies with whatever it holds.
 func (c *client) keep() {
-	k := &keeper{client: c, id: c.requestID(), ttl: pick(c.world, wire.MinTTL, time.Second, 2*time.Second, 4*time.Second)}
+	k := &keeper{client: c, id: c.requestID(), ttl: pick(c.world, wire.MinTTL, wire.MinTTL, time.Second, 2*time.Second, 4*time.Second)}
 	for rounds := c.random.IntN(50); rounds > 0 && c.running(); rounds-- {
 		if len(k.claimed) < 2 || c.chance(3) {
 			k.add()
 		}
 		if len(k.claimed) > 1 {
 			k.meddle(c.random.IntN(len(k.claimed)))
+		}
+		if c.chance(10) {
+			c.instance = c.anyInstance()
 		}
 		k.renew(k.claimed)
 		if c.chance(60) {
@@ -76,31 +79,55 @@ func (k *keeper) meddle(index int) {
 	case way < 10:
 		k.claimed = others
 		k.leave(tenure)
-	case way < 12:
-		// The next round lists a released tenure, on an instance that may not have heard.
-		k.renew(k.claimed)
+	case way < 13:
+		// Rounds go on listing a released tenure, on instances that may not have heard.
+		all := k.claimed
 		k.do(k.under(tenure, history.Release))
-		k.instance = k.anyInstance()
+		k.everywhere(func() { k.renew(all) })
 	case way < 15:
 		k.claimed = others
-	case way < 18:
-		// An older round overtakes the one that leaves the tenure out.
-		all := k.claimed
-		k.claimed = others
-		k.renew(others)
-		k.instance = k.anyInstance()
-		k.pause(20 * time.Millisecond)
-		k.renew(all)
+	case way < 17:
+		// The tenures move to a new bundle, and other instances may read one before they hear of that.
+		k.bundle = ""
+		k.renew(k.claimed)
+		k.everywhere(func() { k.do(k.under(tenure, history.Check)) })
 	}
+}
+
+func (k *keeper) everywhere(call func()) {
+	home := k.instance
+	for _, index := range k.random.Perm(len(k.instances)) {
+		k.instance = index
+		call()
+	}
+	k.instance = home
+}
+
+// waver leaves a tenure out, usually lists it again on another instance while it may still be leaving, and dies.
+func (c *client) waver() {
+	k := &keeper{client: c, id: c.requestID(), ttl: 3 * time.Second}
+	for i := range 2 {
+		r := c.acquire(k.ttl, 0)
+		r.Name = fmt.Sprint(c.group, "/", k.id, "/", i)
+		tenure := c.do(r)
+		if tenure.Outcome != history.Done {
+			return
+		}
+		k.claimed = append(k.claimed, tenure)
+	}
+	both := k.claimed
+	k.renew(both)
+	c.instance = c.anyInstance()
+	k.renew(both[:1])
+	c.pause(time.Second)
+	c.instance = c.anyInstance()
+	k.renew(pick(c.world, both, both, both, both[:1]))
 }
 
 // renew sends one round, and makes sure of each tenure that it names as ended.
 func (k *keeper) renew(tenures []history.Call) {
 	if len(tenures) == 0 {
 		return
-	}
-	if k.chance(4) {
-		k.instance = k.anyInstance()
 	}
 	r := request{Call: history.Call{Kind: history.RenewBundle, Keeper: k.id, Bundle: k.bundle, TTL: k.ttl}}
 	for _, tenure := range tenures {

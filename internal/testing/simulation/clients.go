@@ -75,6 +75,7 @@ func (w *world) startClients() {
 		add(group, 20*time.Second, (*client).keep)
 		add(group, 20*time.Second, (*client).contendWithKeepers)
 		add(group, 20*time.Second, (*client).operateOnKeepers)
+		add("wavering", time.Hour, (*client).waver)
 	}
 }
 
