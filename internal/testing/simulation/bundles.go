@@ -103,25 +103,48 @@ func (k *keeper) everywhere(call func()) {
 	k.instance = home
 }
 
-// waver leaves a tenure out, usually lists it again on another instance while it may still be leaving, and dies.
-func (c *client) waver() {
-	k := &keeper{client: c, id: c.requestID(), ttl: 3 * time.Second}
+// bundlePair starts a keeper with two new leases in its bundle. It is nil if a grant fails.
+func (c *client) bundlePair(ttl time.Duration) *keeper {
+	k := &keeper{client: c, id: c.requestID(), ttl: ttl}
 	for i := range 2 {
-		r := c.acquire(k.ttl, 0)
+		r := c.acquire(ttl, 0)
 		r.Name = fmt.Sprint(c.group, "/", k.id, "/", i)
 		tenure := c.do(r)
 		if tenure.Outcome != history.Done {
-			return
+			return nil
 		}
 		k.claimed = append(k.claimed, tenure)
 	}
+	k.renew(k.claimed)
+	return k
+}
+
+// waver leaves a tenure out, usually lists it again on another instance while it may still be leaving, and dies.
+func (c *client) waver() {
+	k := c.bundlePair(3 * time.Second)
+	if k == nil {
+		return
+	}
 	both := k.claimed
-	k.renew(both)
 	c.instance = c.anyInstance()
 	k.renew(both[:1])
 	c.pause(time.Second)
 	c.instance = c.anyInstance()
 	k.renew(pick(c.world, both, both, both, both[:1]))
+}
+
+// listReleased has a TTL long enough for its rounds to wait until a late stream catches up.
+func (c *client) listReleased() {
+	k := c.bundlePair(12 * time.Second)
+	if k == nil {
+		return
+	}
+	both := k.claimed
+	c.pause(time.Second)
+	k.renew(both)
+	c.do(c.under(both[0], history.Release))
+	k.everywhere(func() { k.renew(both) })
+	c.do(c.under(both[1], history.Release))
 }
 
 // renew sends one round, and makes sure of each tenure that it names as ended.

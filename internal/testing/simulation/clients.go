@@ -77,6 +77,7 @@ func (w *world) startClients() {
 		add(group, 20*time.Second, (*client).operateOnKeepers)
 		add("wavering", time.Hour, (*client).waver)
 	}
+	add("released", time.Hour, (*client).listReleased)
 }
 
 func (c *client) name() string {
