@@ -128,7 +128,7 @@ func (c *client) waver() {
 	both := k.claimed
 	c.instance = c.anyInstance()
 	k.renew(both[:1])
-	c.pause(time.Second)
+	c.pause(300 * time.Millisecond)
 	c.instance = c.anyInstance()
 	k.renew(pick(c.world, both, both, both, both[:1]))
 }

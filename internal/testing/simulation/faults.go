@@ -35,6 +35,7 @@ func instanceFaults() []fault {
 		{"cut from the store", false, link(model.Cut)},
 		{"lost commits", false, link(model.LostCommits)},
 		{"late commits", false, link(model.LateCommits)},
+		{"slow commits", false, link(model.SlowCommits)},
 		{"late stream", false, link(model.HeldStream)},
 		{"stream gap", false, (*world).makeGap},
 	}

@@ -32,12 +32,16 @@ const (
 	LostReplies
 	// LateCommits delivers commits up to MaxCommitDelay late, perhaps after their callers have given up.
 	LateCommits
+	// SlowCommits delivers commits up to slowCommitDelay late, which is too little to look like an outage.
+	SlowCommits
 	// HeldStream keeps the change streams waiting.
 	HeldStream
 )
 
 // MaxCommitDelay bounds LateCommits.
 const MaxCommitDelay = 4 * time.Second
+
+const slowCommitDelay = 300 * time.Millisecond
 
 var errUnreachable = errors.New("the primary did not answer")
 

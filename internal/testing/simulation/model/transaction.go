@@ -180,6 +180,8 @@ func (t *transaction) commit() error {
 		replies = false
 	case LateCommits:
 		delay = d.between(delay, MaxCommitDelay)
+	case SlowCommits:
+		delay = d.between(delay, slowCommitDelay)
 	case None, HeldStream:
 	}
 
