@@ -147,6 +147,22 @@ func (c *client) listReleased() {
 	c.do(c.under(both[1], history.Release))
 }
 
+// showAround has every instance read a tenure, perhaps before it hears of the bundle that then keeps it for two TTLs.
+func (c *client) showAround() {
+	c.pause(100 * time.Millisecond)
+	k := c.bundlePair(wire.MinTTL)
+	if k == nil {
+		return
+	}
+	for _, tenure := range k.claimed {
+		k.everywhere(func() { c.do(c.under(tenure, history.Check)) })
+	}
+	for range 6 {
+		c.outside.Pause(k.ttl / 3)
+		k.renew(k.claimed)
+	}
+}
+
 // renew sends one round, and makes sure of each tenure that it names as ended.
 func (k *keeper) renew(tenures []history.Call) {
 	if len(tenures) == 0 {

@@ -78,6 +78,7 @@ func (w *world) startClients() {
 		add("wavering", time.Hour, (*client).waver)
 	}
 	add("released", time.Hour, (*client).listReleased)
+	add("shown", time.Hour, (*client).showAround)
 }
 
 func (c *client) name() string {
