@@ -20,6 +20,7 @@ func (t *transaction) ReadLeases(names []string) (map[string]lease.State, error)
 	err := t.findByID(leasesCollection, names, func(name string, document bson.Raw) error {
 		state, err := decode(document, stateFields)
 		states[name] = state
+		t.noteRead(name, versionOf(&state))
 		return err
 	})
 	if err != nil {
@@ -59,7 +60,11 @@ var errStale = errors.New("a lease has changed since it was mirrored")
 
 // Save implements store.Transaction.
 func (t *transaction) Save(changes []*lease.Change) error {
-	batch := saving{store: t.store}
+	if err := t.readVersions(changes); err != nil {
+		return err
+	}
+	t.forgetRenewed(changes)
+	batch := saving{store: t.store, swapFilter: t.swapFilter}
 	for _, change := range changes {
 		batch.add(change)
 	}
@@ -92,6 +97,7 @@ func (t *transaction) Save(changes []*lease.Change) error {
 // which MongoDB runs faster. The documents stay in the order of their events.
 type saving struct {
 	store                         *Store
+	swapFilter                    func(before *lease.State) bson.Raw
 	renewed                       []*lease.Change
 	documents, pages              []store.Statement
 	jobs, closed, opened, history []store.Statement
@@ -154,14 +160,9 @@ func (b *saving) addDocument(change *lease.Change) {
 	if before := &change.Before; before.Stamp == 0 {
 		b.documents = append(b.documents, b.store.insert(leasesCollection, encoded))
 	} else {
-		b.documents = append(b.documents, b.store.statement(leasesCollection, store.Replace, unchanged(before), encoded))
+		b.documents = append(b.documents, b.store.statement(leasesCollection, store.Replace, b.swapFilter(before), encoded))
 		b.replaced++
 	}
-}
-
-// unchanged is the filter of a swap.
-func unchanged(before *lease.State) bson.Raw {
-	return byID(before.Name).number("stamp", before.Stamp).number("renewals", before.Renewals).done()
 }
 
 // endBundle swaps with an update that changes nothing, because a command does not say
@@ -169,8 +170,8 @@ func unchanged(before *lease.State) bson.Raw {
 func (b *saving) endBundle(before *lease.State) {
 	same := newBuilder(48).document("$set").number("stamp", before.Stamp).end().done()
 	b.documents = append(b.documents,
-		b.store.statement(leasesCollection, store.Update, unchanged(before), same),
-		b.store.statement(leasesCollection, store.Delete, unchanged(before), nil))
+		b.store.statement(leasesCollection, store.Update, b.swapFilter(before), same),
+		b.store.statement(leasesCollection, store.Delete, byID(before.Name).done(), nil))
 	b.replaced++
 }
 

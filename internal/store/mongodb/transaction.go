@@ -20,6 +20,8 @@ type transaction struct {
 	// comment, if set, marks the statements for other instances' orphan sweeps.
 	comment string
 	commit  store.Commit
+	// versions are those of the leases that it has read and not written.
+	versions map[string]version
 }
 
 // Committed implements store.Transaction.

@@ -58,6 +58,41 @@ func TestASaveSwapsAllOrNothing(t *testing.T) {
 	})
 }
 
+// MongoDB's store swaps a large group, and leases that it has read, in another way.
+func TestALargeSaveSwapsAsASmallOneDoes(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		var held []lease.State
+		for i := range 20 {
+			held = append(held, r.hold(string(rune('a'+i))))
+		}
+		releaseAllAnd := func(more ...*lease.Change) error {
+			var changes []*lease.Change
+			for _, state := range held {
+				changes = append(changes, changeOf(state, release))
+			}
+			return r.save(append(changes, more...)...)
+		}
+		r.wantFailure(releaseAllAnd(changeOf(held[0], lease.Disable{})), store.Stale)
+		r.wantFailure(r.transact(func(t store.Transaction) error {
+			read := r.readIn(t, "a")
+			return t.Save([]*lease.Change{changeOf(read, renew), changeOf(read, release)})
+		}), store.Stale)
+
+		r.apply("a", renew)
+		r.wantFailure(releaseAllAnd(), store.Stale)
+		held[0] = r.read("a")
+		r.apply("b", lease.Disable{})
+		r.wantFailure(releaseAllAnd(), store.Stale)
+		held[1] = r.read("b")
+		r.must(releaseAllAnd())
+		for _, state := range held {
+			if after := r.read(state.Name); after.Phase != lease.Free {
+				r.Errorf("got %+v", after)
+			}
+		}
+	})
+}
+
 func TestReceiptsJobsAndHistoryAreKept(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		held := r.hold("a")
