@@ -91,7 +91,7 @@ func (b *bundle) round() {
 	leases, enough := b.handles()
 	if !enough {
 		for _, l := range leases {
-			l.renewAlone()
+			l.roundEnded(grant{}, errNotCovered)
 		}
 		return
 	}
@@ -120,14 +120,24 @@ func (b *bundle) handles() (leases []*Lease, enough bool) {
 	return slices.Collect(maps.Keys(b.leases)), enough
 }
 
-// errNotCovered says that a bundle has not renewed a handle, which must do so itself.
+// errNotCovered says that a round has not renewed a handle, which must do so itself.
 var errNotCovered = errors.New("its bundle has not renewed it")
 
-// renewAlone starts the handle's own renewal timer.
-func (l *Lease) renewAlone() {
+// roundEnded takes what a round has done for the handle.
+func (l *Lease) roundEnded(renewal grant, err error) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
-	if !l.renewing && l.causeLocked() == nil {
+	switch {
+	case l.causeLocked() != nil:
+	case errors.Is(err, ErrLost):
+		l.endLocked(err)
+	case err != nil:
 		l.scheduleRenewalLocked()
+	default:
+		l.extendLocked(renewal)
+		// Only the handle's own renewals repeat a value. A round could overtake a newer one with it.
+		if l.value == nil {
+			l.renewal.Stop()
+		}
 	}
 }

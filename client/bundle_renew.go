@@ -18,16 +18,6 @@ import (
 // errNoClaims ends a round whose handles have all ended. Its code is one that is not retried.
 var errNoClaims = status.Error(codes.FailedPrecondition, "no tenure is left to renew")
 
-// member is one handle's part of a round.
-type member struct {
-	lease   *Lease
-	request *leasedv1.RenewRequest
-	values  int
-	// begun is false if the handle is busy with a renewal of its own. It is then
-	// listed only to stay in the bundle.
-	begun bool
-}
-
 // bundleReply is what the service said to the attempt that succeeded.
 type bundleReply struct {
 	sent     time.Time
@@ -43,44 +33,34 @@ type exception struct {
 
 // renew returns when its last attempt was sent.
 func (b *bundle) renew(leases []*Lease) time.Time {
-	members := make([]member, len(leases))
-	for index, l := range leases {
-		request, values, begun := l.beginRenewal()
-		members[index] = member{lease: l, request: request, values: values, begun: begun}
-	}
-	reply, err := b.send(members)
-	if err == nil {
-		b.id = reply.response.GetBundle()
-		reply.indexExceptions()
-	} else {
+	reply, err := b.send(leases)
+	if err != nil {
 		// The service may be too old for bundles. If the cause is another, each handle's own renewal finds it.
-		reply.sent = time.Now()
-	}
-	for _, m := range members {
-		switch {
-		case !m.begun:
-		case err != nil:
-			m.lease.renewed(grant{}, m.values, errNotCovered)
-		default:
-			renewal, err := reply.grantOf(m.lease)
-			m.lease.renewed(renewal, m.values, err)
+		for _, l := range leases {
+			l.roundEnded(grant{}, errNotCovered)
 		}
+		return time.Now()
+	}
+	b.id = reply.response.GetBundle()
+	reply.indexExceptions()
+	for _, l := range leases {
+		l.roundEnded(reply.grantOf(l))
 	}
 	return reply.sent
 }
 
-func (b *bundle) send(members []member) (bundleReply, error) {
+func (b *bundle) send(leases []*Lease) (bundleReply, error) {
 	c := b.client
 	id := b.id
 	call := renewalCall(id, b.ttl)
 	call.OnUnreachable = func(err error) {
 		c.telemetry.renewed(err)
-		for _, m := range members {
-			m.lease.noteUnreachable(err)
+		for _, l := range leases {
+			l.noteUnreachable(err)
 		}
 	}
 	return endpoints.Overlap(c.open, c.pool, call, func(open context.Context, connection *endpoints.Connection) (bundleReply, error) {
-		request := &leasedv1.RenewBundleRequest{Bundle: id, Ttl: durationpb.New(b.ttl), Tenures: stillClaimed(members)}
+		request := &leasedv1.RenewBundleRequest{Bundle: id, Ttl: durationpb.New(b.ttl), Tenures: stillClaimed(leases)}
 		if len(request.GetTenures()) == 0 {
 			return bundleReply{}, errNoClaims
 		}
@@ -93,12 +73,12 @@ func (b *bundle) send(members []member) (bundleReply, error) {
 }
 
 // stillClaimed is asked at each attempt, since a round can last for as long as an outage.
-func stillClaimed(members []member) []*leasedv1.RenewRequest {
-	requests := make([]*leasedv1.RenewRequest, 0, len(members))
-	for _, m := range members {
-		if m.lease.cause() == nil {
-			requests = append(requests, m.request)
-			requests = append(requests, m.lease.otherRenewals()...)
+func stillClaimed(leases []*Lease) []*leasedv1.RenewRequest {
+	requests := make([]*leasedv1.RenewRequest, 0, len(leases))
+	for _, l := range leases {
+		if l.cause() == nil {
+			requests = append(requests, &leasedv1.RenewRequest{Name: l.name, Generation: l.generation})
+			requests = append(requests, l.otherRenewals()...)
 		}
 	}
 	return requests
@@ -129,7 +109,6 @@ func storedReason(reason leasedv1.EndReason) string {
 func (r *bundleReply) grantOf(l *Lease) (grant, error) {
 	terms := &leasedv1.Lease{Generation: l.generation, RenewAfter: r.response.GetRenewAfter(), ValidFor: r.response.GetValidFor()}
 	renewal := newGrant(terms, r.sent, l.settings)
-	renewal.bundled = true
 	var failure error
 	for _, tenure := range append([]Tenure{{l.name, l.generation}}, l.also...) {
 		found := r.exceptions[tenure]

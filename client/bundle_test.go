@@ -154,7 +154,7 @@ func TestABundlesDeadlineCountsFromItsSending(t *testing.T) {
 	})
 }
 
-func TestAValueThatIsSetDuringARoundFollowsIt(t *testing.T) {
+func TestAValueIsRepeatedByTheHandleAndNoRoundCanOvertakeIt(t *testing.T) {
 	scripted(t, func(t *testing.T, s *script, c *client.Client) {
 		leases := acquireMany(t, c, "job", 10)
 		must(t, leases[0].SetValue(t.Context(), "old"))
@@ -168,14 +168,34 @@ func TestAValueThatIsSetDuringARoundFollowsIt(t *testing.T) {
 		})
 		<-arrived
 		must(t, leases[0].SetValue(t.Context(), "new"))
-		equal(t, "when the value was stored", s.now(), s.rounds()[0].at+time.Second)
+		equal(t, "when the value was stored", s.now(), s.rounds()[0].at)
 		time.Sleep(time.Minute)
 		wantHeld(t, leases)
-		for _, round := range s.rounds()[1:] {
+		for _, round := range s.rounds() {
 			for _, tenure := range round.request.GetTenures() {
-				equal(t, "whether the value is repeated", tenure.GetValue() == "new", tenure.GetName() == "job0")
+				equal(t, "whether a round has a value", tenure.Value != nil, false)
 			}
 		}
+		renewals := calls[*leasedv1.RenewRequest](s)
+		last := renewals[len(renewals)-1]
+		equal(t, "the value that is repeated", last.request.GetValue(), "new")
+		equal(t, "whether it is still repeated", s.now()-last.at <= wire.RenewAfter(wire.DefaultTTL), true)
+	})
+}
+
+func TestARoundThatHangsHoldsUpNoRenewalOfAHandleThatItHasNotCovered(t *testing.T) {
+	scripted(t, func(t *testing.T, s *script, c *client.Client) {
+		leases := acquireMany(t, c, "job", 10)
+		s.reportInBundles(0, leases[0].Generation())
+		on(s, func(round bundleCall) error {
+			if round.number > 1 {
+				return status.Error(codes.Unavailable, "no answer")
+			}
+			return nil
+		})
+		time.Sleep(time.Minute)
+		wantHeld(t, leases[:1])
+		equal(t, "whether a handle that relied on the bundle is lost", leases[1].Context().Err() != nil, true)
 	})
 }
 

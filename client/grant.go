@@ -21,8 +21,6 @@ type grant struct {
 	renewAfter, validFor time.Duration
 	// handover says that an operator asks the holder to stop.
 	handover bool
-	// bundled says that it came from a bundle, which will also make the next renewal.
-	bundled bool
 }
 
 func newGrant(lease *leasedv1.Lease, sent time.Time, settings *leaseSettings) grant {

@@ -9,17 +9,25 @@ import (
 	"github.com/leasedhq/leased/internal/wire"
 )
 
-// renew makes one renewal and schedules the next. Only one runs at a time.
+// renew makes one renewal and schedules the next. Only one runs at a time, apart from the bundle's.
 func (l *Lease) renew() {
 	if !l.client.enter() {
 		return
 	}
 	defer l.client.background.Done()
 
-	request, values, begun := l.beginRenewal()
-	if !begun {
+	l.mutex.Lock()
+	if l.renewing || l.causeLocked() != nil {
+		l.mutex.Unlock()
 		return
 	}
+	l.renewing = true
+	// Every renewal repeats the value, which repairs the damage if a delayed copy
+	// of an older one arrives.
+	request := &leasedv1.RenewRequest{Name: l.name, Generation: l.generation, Value: l.value}
+	values := l.valuesSet
+	l.mutex.Unlock()
+
 	call := renewalCall(l.name, l.settings.ttl)
 	if l.settings.overtime > 0 {
 		call.Timeout = min(call.Timeout, overtimeTurn)
@@ -27,22 +35,6 @@ func (l *Lease) renew() {
 	call.OnUnreachable = l.noteUnreachable
 	renewal, err := l.renewAll(l.ctx, call, request)
 	l.renewed(renewal, values, err)
-}
-
-// beginRenewal fails if another renewal is running or the lease has ended. Otherwise
-// the caller must pass the result, and values, to renewed.
-func (l *Lease) beginRenewal() (request *leasedv1.RenewRequest, values int, begun bool) {
-	request = &leasedv1.RenewRequest{Name: l.name, Generation: l.generation}
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	if l.renewing || l.causeLocked() != nil {
-		return request, 0, false
-	}
-	l.renewing = true
-	// Every renewal repeats the value, which repairs the damage if a delayed copy
-	// of an older one arrives.
-	request.Value = l.value
-	return request, l.valuesSet, true
 }
 
 func (l *Lease) noteUnreachable(err error) {
@@ -60,29 +52,31 @@ func (l *Lease) renewed(renewal grant, values int, err error) {
 		// A reply that comes after the deadline revives nothing.
 	case errors.Is(err, ErrLost):
 		l.endLocked(err)
-	case errors.Is(err, errNotCovered):
-		l.scheduleRenewalLocked()
 	case err != nil:
 		// A refusal such as a withdrawn permission leaves the tenure standing, and
 		// may be mended before the deadline.
 		l.renewalFailure = err
 		l.renewal.Reset(l.grant.renewAfter / 2)
 	default:
-		l.renewalFailure = nil
 		l.valuesStored = values
-		l.grant = renewal
-		l.expiry.Reset(time.Until(l.endsAtLocked()))
-		if renewal.bundled && l.valuesStored == l.valuesSet {
-			l.renewal.Stop()
-		} else {
-			l.scheduleRenewalLocked()
-		}
-		if l.moved != nil {
-			close(l.moved)
-			l.moved = nil
-		}
-		l.noteHandoverLocked()
+		l.extendLocked(renewal)
+		l.scheduleRenewalLocked()
 	}
+}
+
+// extendLocked takes a renewal that has succeeded. The handle's own and its bundle's can overtake each other.
+func (l *Lease) extendLocked(renewal grant) {
+	if renewal.sent.Before(l.grant.sent) {
+		renewal.sent = l.grant.sent
+	}
+	l.grant = renewal
+	l.renewalFailure = nil
+	l.expiry.Reset(time.Until(l.endsAtLocked()))
+	if l.moved != nil {
+		close(l.moved)
+		l.moved = nil
+	}
+	l.noteHandoverLocked()
 }
 
 func (l *Lease) scheduleRenewalLocked() {

@@ -962,7 +962,7 @@ type RenewBundleResponse struct {
 	// The tenures that are not current. No write of theirs can commit any more.
 	Ended []*EndedTenure `protobuf:"bytes,5,rep,name=ended,proto3" json:"ended,omitempty"`
 	// The tenures that may be current, but whose deadline has not moved: the caller may not hold
-	// them, or their renewal has not committed yet. Renew gives the cause.
+	// them, or their renewal is not confirmed yet. Send a Renew for each.
 	Unrenewed     []*TenureID `protobuf:"bytes,6,rep,name=unrenewed,proto3" json:"unrenewed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

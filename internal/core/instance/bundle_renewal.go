@@ -13,8 +13,8 @@ import (
 // by themselves, so that one lease's trouble does not use up the time of the others.
 const maxJoinWait = time.Second
 
-// ErrStillRenewing is the error of a claim that was not answered in time.
-var ErrStillRenewing = errors.New("the tenure's own renewal has not committed yet")
+// ErrUnconfirmed is the error of a claim whose Join, or the change stream, was too late for the answer.
+var ErrUnconfirmed = errors.New("the tenure's renewal is not confirmed yet")
 
 // BundleRenewal is the input that renews a client's tenures together. It gets one Answer
 // unless it is abandoned.
@@ -79,24 +79,23 @@ func (m *Machine) openBundle(r *BundleRenewal) {
 		if r.ended || err != nil {
 			m.endRenewal(r, err)
 		} else {
-			m.renewClaims(r, false)
+			m.renewClaims(r)
 		}
 	}
 	open.apply(m)
 }
 
 // awaitStream gives the stream a sixth of the TTL, which is a client's time between renewals.
-// One that is later than that, as it can be behind mongos, would let a short TTL run out.
+// If it is later, as it can be behind mongos, the client is told to renew each tenure by itself.
 func (m *Machine) awaitStream(r *BundleRenewal, renewals int64) {
 	bundle := m.entry(r.Bundle)
 	r.renewals = renewals
 	r.timer.fire = func() {
-		remove(&bundle.awaiting, r)
-		if m.Ready(m.now) {
-			m.renewClaims(r, false)
-		} else {
-			m.endRenewal(r, ErrLostContact)
+		m.dropUnclaimed(r)
+		for i := range r.Claims {
+			r.Claims[i].Err = ErrUnconfirmed
 		}
+		m.endRenewal(r, nil)
 	}
 	m.timers.set(&r.timer, m.now.Add(r.TTL/6))
 	bundle.awaiting = append(bundle.awaiting, r)
@@ -109,22 +108,22 @@ func (m *Machine) noteStreamed(bundle *entry, renewals int64) {
 	for len(bundle.awaiting) > 0 && bundle.awaiting[0].renewals <= renewals {
 		r := bundle.awaiting[0]
 		bundle.awaiting = bundle.awaiting[1:]
-		m.renewClaims(r, true)
+		m.renewClaims(r)
 	}
 }
 
-// renewClaims sends a Join for each claim that the bundle's renewal is not known to cover.
-// Streamed says that the change stream has brought that renewal. Until then none is.
-func (m *Machine) renewClaims(r *BundleRenewal, streamed bool) {
+// renewClaims sends a Join for each claim that the bundle does not cover. The change stream
+// must have brought the bundle's renewal, unless the bundle is new and so covers none.
+func (m *Machine) renewClaims(r *BundleRenewal) {
 	m.dropUnclaimed(r)
 	var joins []*Command
 	for i := range r.Claims {
 		claim := &r.Claims[i]
 		join := lease.Join{Renew: claim.Renew, Bundle: r.Bundle, TTL: r.TTL}
-		if streamed && m.entries[claim.Name].covered(join) {
+		if m.entries[claim.Name].covered(join) {
 			continue
 		}
-		claim.Err = ErrStillRenewing
+		claim.Err = ErrUnconfirmed
 		joins = append(joins, &Command{Name: claim.Name, Rule: join, then: func(outcome lease.Outcome, err error) {
 			m.joined(r, claim, outcome, err)
 		}})

@@ -94,14 +94,17 @@ func TestAfterAGapOnlyTheSnapshotVouchesForATenure(t *testing.T) {
 	}
 }
 
-func TestWithALateStreamTenuresAreRenewedSinglyAndStillDropped(t *testing.T) {
+func TestWithALateStreamNoTenureIsCoveredAndUnlistedOnesAreStillDropped(t *testing.T) {
 	s := bundled(t)
-	s.claim("a")
+	r := s.claim("a")
 	s.wait(bundleTTL/6 - time.Nanosecond)
 	s.want()
 	s.wait(time.Nanosecond)
 	s.commit()
-	s.want("shared a Join, b Drop", "client: done")
+	s.want("client: done", "shared b Drop")
+	if !errors.Is(r.Claims[0].Err, ErrUnconfirmed) {
+		t.Errorf("got %+v", r.Claims[0])
+	}
 }
 
 func TestADroppedTenureIsTimedFromTheCommitOfItsDrop(t *testing.T) {
@@ -189,7 +192,7 @@ func TestATenureThatIsHeldUpDoesNotHoldUpTheOthers(t *testing.T) {
 	s.wait(maxJoinWait)
 	s.commit()
 	s.want("shared new Join", "client: done")
-	if r.Claims[0].Err != nil || !errors.Is(r.Claims[2].Err, ErrStillRenewing) {
+	if r.Claims[0].Err != nil || !errors.Is(r.Claims[2].Err, ErrUnconfirmed) {
 		t.Errorf("got %+v", r.Claims)
 	}
 }
@@ -206,7 +209,10 @@ func TestARenewalThatFailsOrIsAbandonedCoversNothing(t *testing.T) {
 	s.want("shared "+bundle+" RenewBundle", "client: "+failure(store.Unknown).Error())
 
 	s.beating = nil
-	s.claim("a", "b")
+	r := s.claim("a", "b")
 	s.wait(bundleTTL / 6)
-	s.want("client: " + ErrLostContact.Error())
+	s.want("client: done")
+	if !errors.Is(r.Claims[0].Err, ErrUnconfirmed) || !errors.Is(r.Claims[1].Err, ErrUnconfirmed) {
+		t.Errorf("without a change stream, got %+v", r.Claims)
+	}
 }

@@ -68,6 +68,9 @@ func classify(err error) store.Failure {
 	switch {
 	case noServer:
 		return store.Unknown
+	case errors.Is(err, errMissingPage), errors.Is(err, errMalformed):
+		// These are one lease's fault, so the others of its group must be tried without it.
+		return store.Rejected
 	case number == codeTimeLimit, errors.Is(err, context.DeadlineExceeded), mongo.IsTimeout(err):
 		return store.Timeout
 	case slices.Contains([]int{codeWriteConflict, codeLockTimeout, codeNoTransaction, codeInterrupted}, number):

@@ -25,7 +25,7 @@ const (
 	maxShortQueue = 32
 )
 
-var errMissingPage = errors.New("a page of its queue is missing")
+var errMissingPage = errors.New("a page of its queue is missing, as after a restore: run `leased after-restore`")
 
 // page has the ranks from its number times pageSize. Numbers start at 1.
 type page struct{ Places []lease.Waiter }

@@ -29,7 +29,7 @@ func (e *examination) ttlIndexes(ctx context.Context) Finding {
 		return notTried("listIndexes")
 	}
 	var found, fixes []string
-	for _, collection := range []string{"meta", "leases", "fences"} {
+	for _, collection := range []string{"meta", "leases", "fences", "queue_pages"} {
 		indexes, err := e.database.Collection(collection).Indexes().ListSpecifications(ctx)
 		if err != nil {
 			return warning("unknown: "+brief(err), "grant the action listIndexes on the service's database, and run doctor again")

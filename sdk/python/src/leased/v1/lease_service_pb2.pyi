@@ -559,7 +559,7 @@ class RenewBundleResponse(_message.Message):
     @_builtins.property
     def unrenewed(self) -> _containers.RepeatedCompositeFieldContainer[Global___TenureID]:
         """The tenures that may be current, but whose deadline has not moved: the caller may not hold
-        them, or their renewal has not committed yet. Renew gives the cause.
+        them, or their renewal is not confirmed yet. Send a Renew for each.
         """
 
     def __init__(

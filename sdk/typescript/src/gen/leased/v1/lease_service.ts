@@ -355,7 +355,7 @@ export interface RenewBundleResponse {
   ended: EndedTenure[];
   /**
    * The tenures that may be current, but whose deadline has not moved: the caller may not hold
-   * them, or their renewal has not committed yet. Renew gives the cause.
+   * them, or their renewal is not confirmed yet. Send a Renew for each.
    */
   unrenewed: TenureID[];
 }
