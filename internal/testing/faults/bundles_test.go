@@ -50,6 +50,19 @@ func TestBundledLeasesOutlastAKilledPrimary(t *testing.T) {
 	live.outlast("the election", sized(0, wire.DefaultTTL))
 }
 
+func TestBundledLeasesOutlastAStoppedChangeStream(t *testing.T) {
+	t.Parallel()
+	const ttl = 6 * time.Second
+	c := startCluster(oneMember(t))
+	live := c.holdBundled(c.newClient(), 20, ttl)
+	live.awaitRenewals("joining")
+	for _, instance := range c.instances {
+		instance.link.impose(holdChanges)
+		t.Cleanup(instance.link.heal)
+	}
+	live.outlast("a TTL without a change stream", ttl)
+}
+
 // The service cannot tell a dead client from one that is cut off for good, and that one still has its deadlines to show.
 func TestADeadClientsLeasesAreAllFreedAndNoneEarly(t *testing.T) {
 	t.Parallel()
