@@ -143,5 +143,7 @@ func (r *run) leaveOut(name string, ttl time.Duration) {
 		pause(r.t.Context(), wire.RenewAfter(ttl))
 		return r.insist(r.under(left, history.Check)).Outcome == history.Lost
 	})
+	// A new bundle asks after each tenure. The old one would confirm nothing while the change stream is late.
+	round.Bundle = ""
 	r.expect(history.Done, listing(round, kept, left))
 }
