@@ -174,6 +174,13 @@ func (m *Machine) checkPeers() {
 	}
 }
 
+// excusePeers times the other instances afresh, since their heartbeats may have fallen into a gap.
+func (m *Machine) excusePeers() {
+	for _, other := range m.contact.peers {
+		other.heardAt = m.now
+	}
+}
+
 // reviewQueues looks at every queue again, after an instance fell silent or came back.
 func (m *Machine) reviewQueues() {
 	for _, e := range m.entriesWhere(func(e *entry) bool { return len(e.state.Queue) > 0 }) {

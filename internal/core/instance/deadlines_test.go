@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leasedhq/leased/internal/core/lease"
+	"github.com/leasedhq/leased/internal/store"
 )
 
 func TestASilentTenureLapsesAfterItsTTLAndNoSooner(t *testing.T) {
@@ -83,6 +84,24 @@ func TestALongSilenceIsStoredForTheNextInstance(t *testing.T) {
 	next.want()
 	next.wait(time.Second + maxOffset)
 	next.want("isolated job Lapse")
+}
+
+func TestHeartbeatsThatFellIntoAGapDoNotCountAsMissed(t *testing.T) {
+	s := newScript(t)
+	s.beating = []string{"here", "alive"}
+	s.hold("job", time.Hour, false)
+	s.elsewhere("job", lease.Acquire{Key: "k", Instance: "alive", Wait: true})()
+	s.wait(5 * time.Second)
+
+	s.beating = nil
+	s.wait(store.HeartbeatInterval + store.HeartbeatInterval/2)
+	s.step(Gap{})
+	s.step(Notice{&store.Notice{Kind: store.Revised, State: s.state("job")}})
+	s.beating = []string{"here"}
+	s.wait(silentAfter - checkInterval)
+	s.want()
+	s.wait(2*checkInterval + maxOffset)
+	s.want("isolated job Vacate")
 }
 
 func TestTheWaitersOfDeadInstancesAreSkippedTogetherAndThenDropped(t *testing.T) {

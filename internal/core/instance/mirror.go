@@ -128,6 +128,7 @@ func (m *Machine) observe(e *entry, state *lease.State) {
 type Gap struct{}
 
 func (Gap) apply(m *Machine) {
+	m.excusePeers()
 	m.forgotAt = m.now
 	for _, e := range m.entriesWhere(func(*entry) bool { return true }) {
 		m.forget(e)
