@@ -121,17 +121,32 @@ func (d *database) roles() (primary *localmongo.Member, others []*localmongo.Mem
 	return primary, others
 }
 
-// awaitMembers waits for a primary that every other member follows.
+// awaitMembers waits for a primary that every other member follows, and has caught up with.
+// A restarted member is a secondary long before that, and makes a read through the gateway wait.
 func (d *database) awaitMembers() {
 	d.t.Helper()
+	var goal bson.Timestamp
 	d.await("every member to be well", func() bool {
-		var status struct{ Members []struct{ State int } }
+		const primary, secondary = 1, 2
+		var status struct {
+			Members []struct {
+				State  int
+				Optime struct{ TS bson.Timestamp }
+			}
+		}
 		must(d.t, bson.Unmarshal(d.administer("replSetGetStatus", 1), &status))
 		states := map[int]int{}
 		for _, member := range status.Members {
 			states[member.State]++
+			if member.State == primary && goal.IsZero() {
+				goal = member.Optime.TS
+			}
 		}
-		const primary, secondary = 1, 2
+		for _, member := range status.Members {
+			if member.Optime.TS.Before(goal) {
+				return false
+			}
+		}
 		return states[primary] == 1 && states[secondary] == len(d.members)-1
 	})
 }
