@@ -49,6 +49,15 @@ func (c *Client) bundleLocked(l *Lease) {
 	}
 }
 
+func (c *Client) heldLocked() (held []*Lease) {
+	for _, bundles := range c.bundles {
+		for _, b := range bundles {
+			held = slices.AppendSeq(held, maps.Keys(b.leases))
+		}
+	}
+	return held
+}
+
 func (l *Lease) tenures() int { return 1 + len(l.also) }
 
 func (b *bundle) removeLocked(l *Lease) {

@@ -7,9 +7,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -40,8 +38,7 @@ type Client struct {
 
 	mutex  sync.Mutex
 	closed bool
-	leases map[*Lease]struct{}
-	// bundles has the same leases, by their TTL.
+	// bundles has every lease that is held, by its TTL.
 	bundles map[time.Duration][]*bundle
 	// releasing has the leases whose release goes on in the background.
 	releasing map[*Lease]struct{}
@@ -110,7 +107,6 @@ func New(addresses []string, options ...Option) (*Client, error) {
 		nonce:     rand.Text(),
 		retryFor:  settings.retryFor,
 		logger:    cmp.Or(settings.logger, slog.Default()),
-		leases:    map[*Lease]struct{}{},
 		bundles:   map[time.Duration][]*bundle{},
 		releasing: map[*Lease]struct{}{},
 	}
@@ -139,7 +135,7 @@ func (c *Client) Close() error {
 	c.mutex.Lock()
 	repeated := c.closed
 	c.closed = true
-	held := slices.Collect(maps.Keys(c.leases))
+	held := c.heldLocked()
 	c.mutex.Unlock()
 	if repeated {
 		return nil
@@ -167,7 +163,6 @@ func (c *Client) enter() bool {
 func (c *Client) remember(lease *Lease) bool {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.leases[lease] = struct{}{}
 	c.bundleLocked(lease)
 	return !c.closed
 }
@@ -175,7 +170,6 @@ func (c *Client) remember(lease *Lease) bool {
 func (c *Client) forget(lease *Lease) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	delete(c.leases, lease)
 	lease.bundle.removeLocked(lease)
 }
 

@@ -57,7 +57,7 @@ func New() *Budget {
 // serving it makes. Its errors are OVERLOADED or the context's. Release must be
 // called once.
 func (b *Budget) TakeMessage(ctx context.Context, size int) (release func(), err error) {
-	bytes := callBytes + messageCopies*int64(size)
+	bytes := messageBytes(size)
 	if size <= SmallBytes {
 		return b.small.take(ctx, bytes)
 	}
@@ -66,8 +66,10 @@ func (b *Budget) TakeMessage(ctx context.Context, size int) (release func(), err
 
 // TakeBundle is TakeMessage for a bundle's renewal, which no load of writes may delay.
 func (b *Budget) TakeBundle(ctx context.Context, size int) (release func(), err error) {
-	return b.bundles.take(ctx, callBytes+messageCopies*int64(size))
+	return b.bundles.take(ctx, messageBytes(size))
 }
+
+func messageBytes(size int) int64 { return callBytes + messageCopies*int64(size) }
 
 // TakeRead is TakeMessage for bytes that are read from the store for a caller.
 func (b *Budget) TakeRead(ctx context.Context, bytes int) (release func(), err error) {
